@@ -1,0 +1,1 @@
+"""The shipped recipes, which `--config NAME` finds without a path."""

@@ -1,0 +1,1 @@
+"""Starting processes: building BytePS, supervising a job, ssh and Slurm. Imports no MXNet."""

@@ -1,0 +1,49 @@
+"""Installs resattn with the versions that work together. BytePS follows with `resattn install-byteps`."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+stack = runpy.run_path(str(HERE / "launch/stack.py"))
+ROOMS = ["configs", "data", "engine", "launch", "net", "tools"]
+
+setup(
+    name="resattn",
+    version="1.0.0",
+    description="Residual Attention Networks, trained with MXNet Gluon, NVIDIA DALI and BytePS",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10,<3.12",  # numpy 1.23 has no later wheels
+    packages=find_packages(include=[*ROOMS, *(f"{room}.*" for room in ROOMS)]),
+    py_modules=["train_cifar"],
+    include_package_data=False,  # users' records land in data/
+    package_data={"configs": ["*.yaml"], "launch": ["*.sbatch"], "launch.byteps_build": ["Makefile", "*/*.h"]},
+    install_requires=[
+        *stack["GPU_STACK" if stack["wants_gpu"]() else "CPU_STACK"],
+        "numpy==1.23.5",  # MXNet uses np.bool
+        "nvidia-dali-cuda110==1.34.0",  # the last whole wheel on PyPI
+        "gluoncv==0.10.5.post0",
+        "opencv-python==4.11.0.86",  # GluonCV's; unpinned, pip backtracks for long
+        "setuptools==65.5.0",  # reads the metadata of BytePS's source release
+        "wheel",
+        "filelock",
+        "huggingface_hub",
+        "matplotlib>=3.7",
+        "onnx>=1.14,<1.19",  # MXNet's exporter needs onnx.mapping
+        "onnxruntime",
+        "optuna>=3.4",
+        "Pillow>=11",
+        "PyYAML",
+        "safetensors",
+        "scikit-learn>=1.3",
+        "tensorboardX",
+        "tqdm>=4.60",
+    ],
+    extras_require={
+        "test": ["hypothesis", "mypy", "psutil", "pytest", "pytest-xdist", "ruff", "tensorboard", "types-PyYAML"]
+    },
+    entry_points={"console_scripts": ["resattn=tools.__main__:main", "bpslaunch=tools.__main__:bpslaunch"]},
+)
