@@ -1,0 +1,1 @@
+"""Building BytePS from its source release."""
