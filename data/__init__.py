@@ -1,0 +1,1 @@
+"""Images in, batches out: records, sources, packing, checking, sampling and the DALI pipeline."""

@@ -1,0 +1,43 @@
+"""PREFIX.json: what the records cannot say about themselves."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from data.errors import DataError
+from data.images import Storage
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class SplitEntry:
+    count: int
+    class_counts: list[int]
+    files: list[str]  # what follows the prefix in each name, so that a set can be renamed
+
+
+@dataclass(frozen=True)
+class Manifest:
+    classes: list[str]
+    ordered: bool  # the order of the classes means something: they are numbers, or the user gave it
+    splits: dict[str, SplitEntry]
+    image_size: list[int] | None  # height and width, where all images share them
+    mean: list[float]  # of the training pixels, RGB, from 0 to 255
+    std: list[float]
+    storage: Storage
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields.pop("format")) > FORMAT:
+            raise DataError(f"{path}: manifest format {version} is newer than this resattn reads; upgrade it")
+        fields["splits"] = {name: SplitEntry(**entry) for name, entry in fields["splits"].items()}
+        fields["storage"] = Storage(**fields["storage"])
+        return Manifest(**fields)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise DataError(f"{path}: not a resattn manifest ({error!r}); delete it or move it away") from error
