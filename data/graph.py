@@ -1,0 +1,131 @@
+"""The DALI graph from encoded images to what the net sees. One graph serves the CPU and the GPU."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from nvidia.dali import fn, types
+from nvidia.dali import math as dali_math
+
+Node = Any  # a DALI DataNode
+GREY = 128  # fills whatever a shift, rotation or erasure uncovers
+
+
+@dataclass(frozen=True)
+class View:
+    """How an image is shown to the net, in validation and ever after."""
+
+    size: tuple[int, int]  # height and width
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    photo: bool = False
+    crop_ratio: float = 1.0  # of the shorter side, in a photo's centre crop
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    shift: int = 0  # in pixels, for small images
+    mirror: bool = False
+    alternate_mirror: bool = False
+    vertical_flip: bool = False
+    rotation: float = 0.0  # the largest angle, in degrees
+    crop_scale: tuple[float, ...] = (0.08, 1.0)  # for photos
+    crop_aspect: tuple[float, ...] = (3 / 4, 4 / 3)
+    color_jitter: float = 0.0
+    policy: str = "none"  # or randaugment, trivialaugment
+    policy_ops: int = 2
+    policy_magnitude: int = 9
+    erase: float = 0.0  # the chance of erasing a rectangle
+
+
+@dataclass(frozen=True)
+class Graph:
+    view: View
+    augmentation: Augmentation | None = None  # None for validation
+    gpu: bool = False
+    stored_size: tuple[int, ...] | None = None  # where all records are known to share it
+    epoch: int = 0
+
+    def __call__(self, encoded: Node) -> Node:
+        """Normalised float32 images, channels first."""
+        augmentation = self.augmentation
+        images = fn.decoders.image(encoded, device="mixed" if self.gpu else "cpu", output_type=types.RGB)
+        if augmentation is None:
+            return self._normalize(self._fit(images), mirror=0)
+        if self.view.photo:
+            images = fn.random_resized_crop(
+                images,
+                size=self.view.size,
+                random_area=augmentation.crop_scale,
+                random_aspect_ratio=augmentation.crop_aspect,
+            )
+        else:
+            images = self._shift(self._fit(images), augmentation.shift)
+        return self._normalize(self._distort(images, augmentation), self._mirror(encoded, augmentation))
+
+    def _fit(self, images: Node) -> Node:
+        """Scale to cover the view, and cut out its centre."""
+        if self.stored_size == self.view.size and self.view.crop_ratio == 1:
+            return images
+        cover = [round(side / self.view.crop_ratio) for side in self.view.size]
+        # Cubic keeps the contrast of a small image's few pixels.
+        method = types.INTERP_LINEAR if self.view.photo else types.INTERP_CUBIC
+        images = fn.resize(images, size=cover, mode="not_smaller", interp_type=method)
+        return fn.crop(images, crop=self.view.size)
+
+    def _shift(self, images: Node, pixels: int) -> Node:
+        if not pixels:
+            return images
+        start = fn.random.uniform(values=list(range(-pixels, pixels + 1)), shape=[2], dtype=types.INT32)
+        if self.gpu:
+            canvas = max(self.view.size) + 2 * pixels
+            images = fn.paste(images, ratio=1.0, min_canvas_size=canvas, fill_value=GREY)
+            start = start + types.Constant([(canvas - side) // 2 for side in self.view.size], dtype=types.INT32)
+        return fn.slice(
+            images, start=start, shape=self.view.size, axes=[0, 1], out_of_bounds_policy="pad", fill_values=GREY
+        )
+
+    def _distort(self, images: Node, augmentation: Augmentation) -> Node:
+        if augmentation.vertical_flip:
+            images = fn.flip(images, horizontal=0, vertical=fn.random.coin_flip())
+        if limit := augmentation.rotation:
+            images = fn.rotate(images, angle=fn.random.uniform(range=(-limit, limit)), keep_size=True, fill_value=GREY)
+        if jitter := augmentation.color_jitter:
+            factors = {
+                name: fn.random.uniform(range=(1 - jitter, 1 + jitter))
+                for name in ("brightness", "contrast", "saturation")
+            }
+            images = fn.color_twist(images, **factors)
+        if augmentation.policy != "none":
+            images = self._apply_policy(images, augmentation)
+        if augmentation.erase:
+            images = _erase(images, augmentation.erase)
+        return images
+
+    def _apply_policy(self, images: Node, augmentation: Augmentation) -> Node:
+        from nvidia.dali.auto_aug import rand_augment, trivial_augment
+
+        if augmentation.policy == "randaugment":
+            ops, magnitude = augmentation.policy_ops, augmentation.policy_magnitude
+            return rand_augment.rand_augment(images, ops, magnitude, shape=self.view.size, fill_value=GREY)
+        return trivial_augment.trivial_augment_wide(images, shape=self.view.size, fill_value=GREY)
+
+    def _mirror(self, encoded: Node, augmentation: Augmentation) -> Node:
+        if augmentation.alternate_mirror:
+            # The reader does not say which image this is, so the parity of its bytes picks its side.
+            return (fn.cast(fn.reductions.sum(encoded) & 1, dtype=types.INT32) + self.epoch) & 1
+        return fn.random.coin_flip() if augmentation.mirror else 0
+
+    def _normalize(self, images: Node, mirror: Node) -> Node:
+        return fn.crop_mirror_normalize(
+            images, mirror=mirror, mean=self.view.mean, std=self.view.std, dtype=types.FLOAT, output_layout="CHW"
+        )
+
+
+def _erase(images: Node, chance: float) -> Node:
+    """Zhong et al.'s random erasing: 2% to a third of the area, with an aspect from 1:3 to 3:1."""
+    area = fn.random.uniform(range=(0.02, 1 / 3)) * fn.random.coin_flip(probability=chance)
+    aspect = dali_math.exp(fn.random.uniform(range=(-math.log(3), math.log(3))))
+    shape = dali_math.sqrt(fn.stack(area * aspect, area / aspect))
+    anchor = (1 - shape) * fn.random.uniform(range=(0, 1), shape=[2])
+    return fn.erase(images, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=GREY)
