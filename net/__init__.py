@@ -1,0 +1,1 @@
+"""Networks: residual attention nets, GluonCV's zoo and pretrained weights."""

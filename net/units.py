@@ -1,0 +1,37 @@
+"""The layers that attention nets are made of."""
+
+from typing import Any
+
+from mxnet.gluon import HybridBlock, nn
+from mxnet.gluon.model_zoo.vision import BottleneckV2
+
+Tensor = Any  # an NDArray or, once hybridized, a Symbol
+
+
+def chain(*blocks: HybridBlock) -> nn.HybridSequential:
+    sequence = nn.HybridSequential()
+    sequence.add(*blocks)
+    return sequence
+
+
+def convolution(channels: int, kernel: int = 1, stride: int = 1) -> nn.Conv2D:
+    return nn.Conv2D(channels, kernel, stride, padding=kernel // 2, use_bias=False)
+
+
+def norm_relu() -> list[HybridBlock]:
+    return [nn.BatchNorm(), nn.Activation("relu")]
+
+
+def units(channels: int, count: int) -> nn.HybridSequential:
+    """Pre-activation bottleneck units that keep the shape."""
+    return chain(*(BottleneckV2(channels, 1, in_channels=channels) for _ in range(count)))
+
+
+def transition(channels: int, stride: int) -> BottleneckV2:
+    """A unit that changes the shape, and so projects its shortcut."""
+    return BottleneckV2(channels, stride, downsample=True)
+
+
+def scaled(channels: int, width: float) -> int:
+    """A multiple of four, since a unit works at a quarter of its width."""
+    return max(4, 4 * round(channels * width / 4))
