@@ -1,0 +1,54 @@
+"""The processes' output on the launcher's console."""
+
+import re
+import sys
+from collections import defaultdict, deque
+from contextlib import suppress
+
+_LAST_LINES = 20
+# What BytePS says whenever it starts or ends well.
+_CHATTER = re.compile(rb"\[[\d:]+\] \S+:\d+: (Creating Van|BytePS server engine uses|byteps has been shutdown)")
+
+
+class Console:
+    """Rank 0's standard output passes untouched; every other line is marked with its process."""
+
+    def __init__(self, marks: bool) -> None:
+        self._marks = marks
+        self._unfinished: dict[tuple[str, str], bytes] = defaultdict(bytes)
+        self._last: dict[str, deque[bytes]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
+        self._latest_speaker = ""
+
+    def show(self, name: str, stream: str, chunk: bytes) -> None:
+        untouched = stream == "out" and (name == "rank 0" or not self._marks)
+        if untouched:
+            _write(stream, chunk)
+        *lines, self._unfinished[name, stream] = (self._unfinished[name, stream][-4096:] + chunk).split(b"\n")
+        for line in lines:
+            if not _CHATTER.match(line):
+                self._last[name].append(line.rstrip(b"\r").rpartition(b"\r")[2])
+                self._latest_speaker = name
+                if not untouched:
+                    _write(stream, (f"[{name}] ".encode() if self._marks else b"") + line + b"\n")
+
+    def finish(self, name: str) -> None:
+        for stream in "out", "err":
+            if self._unfinished[name, stream]:
+                self.show(name, stream, b"\n")
+
+    def recall(self, name: str) -> None:
+        """Repeat a process's last lines, unless they are the last on the screen."""
+        if self._last[name] and self._marks and self._latest_speaker != name:
+            self.say(f"the last lines of {name}:")
+            _write("err", b"".join(b"    " + line + b"\n" for line in self._last[name]))
+
+    @staticmethod
+    def say(message: str) -> None:
+        _write("err", f"resattn: {message}\n".encode(errors="replace"))
+
+
+def _write(stream: str, content: bytes) -> None:
+    target = (sys.stdout if stream == "out" else sys.stderr).buffer
+    with suppress(OSError):  # a closed terminal or pipe must not take the job with it
+        target.write(content)
+        target.flush()
