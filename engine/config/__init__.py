@@ -1,0 +1,1 @@
+"""The options: what they are, how they are read, and their reference page. Imports no MXNet."""

@@ -1,0 +1,33 @@
+"""Argument parsing for the verbs that take no Config."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from engine.config.option import About, Option
+from engine.errors import EngineError
+
+
+class Parser(argparse.ArgumentParser):
+    """Refuses in one line, as everything else does."""
+
+    def __init__(self, description: str | None = None, **options: Any) -> None:
+        super().__init__(description=description, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise EngineError(f"{message}; see `{self.prog} --help`")
+
+    def add_number(self, flag: str, *aliases: str, kind: type = int, within: str = "[1, inf)", **options: Any) -> None:
+        self.add_argument(
+            flag, *aliases, type=number(flag, kind, within), metavar="N" if kind is int else "X", **options
+        )
+
+    def add_model_arguments(self) -> None:
+        self.add_argument(
+            "run", metavar="RUN", help="a run's folder, which means its best checkpoint, or one checkpoint"
+        )
+        self.add_argument("--device", default="auto", help="auto, cpu or gpu:N")
+
+
+def number(flag: str, kind: type = int, within: str = "[1, inf)") -> Callable[[str], Any]:
+    return Option(flag.lstrip("-"), kind, None, About("", "", within=within)).read
