@@ -1,0 +1,1 @@
+"""The workers of a job: one process, or many joined by BytePS."""

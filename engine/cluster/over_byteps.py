@@ -1,0 +1,91 @@
+"""The cluster over BytePS. No other file imports BytePS's worker."""
+
+import os
+import tempfile
+import warnings
+from typing import Any
+
+import byteps.mxnet as bps
+import mxnet as mx
+import numpy as np
+from byteps.mxnet.ops import MXNET_LIB_CTYPES
+
+from engine.cluster.interface import Cluster, refuse_compression
+from engine.cluster.watchdog import Watchdog
+from engine.config.settings import Settings
+
+_LARGEST_MESSAGE = 1 << 22
+
+
+class BytePSCluster(Cluster):
+    def __init__(self, device: mx.Context, watchdog: Watchdog) -> None:
+        super().__init__(device)
+        # A stock build returns no status here, and Python checks one all the same.
+        MXNET_LIB_CTYPES.byteps_mxnet_declare_tensor.restype = lambda _: 0
+        bps.init()
+        self.rank, self.size = bps.rank(), bps.size()
+        self._watchdog = watchdog
+        self._buffers: dict[str, mx.nd.NDArray] = {}
+
+    def sum(self, name: str, array: mx.nd.NDArray) -> mx.nd.NDArray:
+        # Two exchanges under one name must not overlap. Through one buffer, MXNet's engine orders them.
+        if name not in self._buffers:
+            bps.byteps_declare_tensor(name)
+            self._buffers[name] = mx.nd.zeros(array.shape, self.device, array.dtype)
+        buffer = array.copyto(self._buffers[name])
+        bps.byteps_push_pull(buffer, name=name, is_average=False)
+        self.note_progress()
+        return buffer.copy()
+
+    def gather(self, message: bytes) -> list[bytes]:
+        """BytePS can only add, so each rank writes into its own stretch of zeros."""
+        lengths = np.zeros(self.size)
+        lengths[self.rank] = len(message)
+        ends = np.cumsum([0, *self._sum_now("lengths", lengths)]).astype(int)
+        # A name keeps its size, so the sizes are few: powers of four, in pieces past the largest.
+        piece = min(4 ** max(5, (int(ends[-1]).bit_length() + 1) // 2), _LARGEST_MESSAGE)
+        joined = np.zeros(-(-ends[-1] // piece) * piece, np.uint8)
+        joined[ends[self.rank] : ends[self.rank + 1]] = np.frombuffer(message, np.uint8)
+        for part in joined.view(np.int32).reshape(-1, piece // 4):
+            part[:] = self._sum_now(f"bytes_{piece}", part)
+        return [joined[start:end].tobytes() for start, end in zip(ends, ends[1:], strict=False)]
+
+    def make_trainer(self, parameters: mx.gluon.ParameterDict, optimizer: Any, settings: Settings) -> mx.gluon.Trainer:
+        if os.environ["DMLC_NUM_WORKER"] == "1" and os.environ.get("BYTEPS_FORCE_DISTRIBUTED") != "1":
+            refuse_compression(settings)
+        compression = {
+            "none": None,
+            "fp16": {"fp16": True},
+            "onebit": {"compressor": "onebit", "scaling": True, "ef": "vanilla"},
+            "topk": {"compressor": "topk", "k": settings.topk_share, "ef": "vanilla"},
+        }[settings.compression]
+        return _Trainer(parameters, optimizer, compression)
+
+    def note_progress(self) -> None:
+        self._watchdog.note_progress()
+
+    def close(self) -> None:
+        mx.nd.waitall()
+        bps.shutdown()
+
+    def _sum_now(self, name: str, values: np.ndarray) -> np.ndarray:
+        return self.sum(name, mx.nd.array(values, self.device, values.dtype)).asnumpy()
+
+
+class _Trainer(bps.DistributedTrainer):
+    """BytePS's trainer, without its `lr.s` in the working directory and with the weights broadcast at once."""
+
+    def __init__(self, parameters: mx.gluon.ParameterDict, optimizer: Any, compression: dict[str, Any] | None) -> None:
+        here = os.getcwd()
+        with tempfile.TemporaryDirectory() as elsewhere, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that fp16 names no compressor
+            os.chdir(elsewhere)
+            try:
+                super().__init__(parameters, optimizer, compression_params=compression)
+            finally:
+                os.chdir(here)
+        self._init_kvstore()
+        self._init_params()
+
+    def __del__(self) -> None:
+        """The base class would delete an `lr.s` that is not ours."""
