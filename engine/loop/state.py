@@ -1,0 +1,119 @@
+"""Where a run stands, and what is due at each step."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from engine.config.settings import Settings
+from engine.errors import EngineError
+from engine.loop.task import Progress, Task
+from engine.update.schedule import Plateau
+
+
+@dataclass
+class RunState:
+    """The same on every rank, but for the times. Checkpoints store it."""
+
+    steps_per_epoch: int
+    first_steps_per_epoch: int  # `--steps` counts in the steps that the run began with
+    total_steps: int = 0
+    step: int = 0
+    best: float | None = None  # of the monitored value
+    best_checkpoint: str | None = None
+    since_best: int = 0  # validations
+    peak: float | None = None  # of the first metric
+    plateau: Plateau = field(default_factory=Plateau)
+    epoch_samples: int = 0
+    epoch_train_seconds: float = 0.0
+    epoch_data_seconds: float = 0.0
+    epoch_seconds: float = 0.0
+    run_seconds: float = 0.0
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.step, self.total_steps, self.steps_per_epoch)
+
+    @property
+    def checkpoint_name(self) -> str:
+        epochs, rest = divmod(self.step, self.steps_per_epoch)
+        return f"epoch-{epochs:04d}" + (f".{rest * 10**8 // self.steps_per_epoch:08d}" if rest else "")
+
+    def plan(self, settings: Settings, steps_per_epoch: int) -> None:
+        """Set the run's length. With another number of workers, the epoch and its share that is done stay."""
+        epochs, rest = divmod(self.step, self.steps_per_epoch)
+        rest = min(-(-rest * steps_per_epoch // self.steps_per_epoch), steps_per_epoch - 1)
+        self.step, self.steps_per_epoch = epochs * steps_per_epoch + rest, steps_per_epoch
+        by_steps = -(-settings.steps * steps_per_epoch // self.first_steps_per_epoch)
+        self.total_steps = by_steps or settings.epochs * steps_per_epoch
+
+    def is_finished(self, settings: Settings) -> bool:
+        return self.step >= self.total_steps or 0 < settings.early_stop <= self.since_best
+
+    def start_epoch(self) -> None:
+        self.epoch_samples = 0
+        self.epoch_train_seconds = self.epoch_data_seconds = self.epoch_seconds = 0.0
+
+
+@dataclass(frozen=True)
+class Due:
+    """What follows the step that has just been made."""
+
+    epoch_end: bool
+    validation: bool
+    report: bool
+    kept_checkpoint: bool
+
+    @staticmethod
+    def after(progress: Progress, settings: Settings) -> "Due":
+        def every(steps: int) -> bool:
+            return steps > 0 and progress.step % steps == 0
+
+        epoch, last = progress.steps_per_epoch, progress.step == progress.total_steps
+        validation = last or every(settings.val_period * epoch) or every(settings.val_steps)
+        return Due(
+            epoch_end=last or every(epoch),
+            validation=validation,
+            report=validation or every(epoch) or every(settings.log_steps),
+            kept_checkpoint=every(settings.save_period * epoch) or every(settings.save_steps),
+        )
+
+
+class Judge:
+    """Holds each validation against the best so far."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self._settings = settings
+        self._signs = {metric.name: 1 if metric.higher_is_better else -1 for metric in task.metrics} | {"loss": -1}
+        self.headline = next(iter(self._signs))
+        self.headline_rises = self._signs[self.headline] > 0
+        self._monitor = self._key("--monitor", settings.monitor or self.headline)
+        self._plateau_monitor = self._key("--plateau-monitor", settings.plateau_monitor or self._monitor)
+
+    def observe(self, values: dict[str, Any], state: RunState) -> bool:
+        """Update the state, and tell whether this is a new best."""
+        if self._beats(values[key := f"val_{self.headline}"], state.peak, key):
+            state.peak = values[key]
+        if self._settings.schedule == "plateau":
+            state.plateau.observe(self._score(values[self._plateau_monitor], self._plateau_monitor), self._settings)
+        if improved := self._beats(values[self._monitor], state.best, self._monitor):
+            state.best, state.best_checkpoint = values[self._monitor], state.checkpoint_name
+        state.since_best = 0 if improved else state.since_best + 1
+        return improved
+
+    def _key(self, flag: str, name: str) -> str:
+        keys = {
+            f"{split}_{each}".lower().replace("-", "_"): f"{split}_{each}"
+            for split in ("val", "train")
+            for each in self._signs
+            if each != "confusion"
+        }
+        wanted = name.lower().replace("-", "_")
+        if not (key := keys.get(f"val_{wanted}") or keys.get(wanted)):
+            raise EngineError(f"{flag} is {name!r}, and takes one of the numbers {', '.join(keys.values())}")
+        return key
+
+    def _beats(self, value: float, best: float | None, key: str) -> bool:
+        return best is None or self._score(value, key) > self._score(best, key)
+
+    def _score(self, value: float, key: str) -> float:
+        return -1e300 if math.isnan(value) else value * self._signs[key.partition("_")[2]]
