@@ -1,0 +1,35 @@
+# make run [DATA=cifar10] [SOURCE=path] [ARGS='--epochs 3']    set up, pack and train
+# make test | test-cluster | lint | bench [ONLY='trainer data']
+DATA ?= digits
+SOURCE ?= $(DATA)
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+# The published recipe where there are GPUs; on a CPU, one that ends within a coffee break.
+GPUS = $(shell $(BIN)/python -c 'from launch.stack import visible_gpus; print(len(visible_gpus()))')
+RECIPE_digits = --config digits
+RECIPE_cifar10 = $(if $(filter 0,$(GPUS)),--config cifar10-fast,--config attention56-cifar10 --base-batch 1024)
+RECIPE_cifar100 = $(if $(filter 0,$(GPUS)),--config cifar10-fast,--config attention56-cifar100 --base-batch 1024)
+
+.PHONY: run setup test test-cluster lint bench
+
+run: setup
+	@test -f 'data/$(DATA)_train.idx' || $(BIN)/python tools/im2rec.py 'data/$(DATA)' '$(SOURCE)'
+	$(BIN)/bpslaunch python train_cifar.py $(or $(RECIPE_$(DATA)),--mix-up 1) --data 'data/$(DATA)' $(ARGS)
+
+setup:
+	@sh launch/setup.sh
+
+test: setup
+	$(BIN)/pytest -n 2 $(ARGS)
+
+test-cluster: setup
+	$(BIN)/pytest -m cluster $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,1 @@
+"""One file for each verb: parse, call, print. Only the dispatcher imports them."""

@@ -1,0 +1,57 @@
+"""The `resattn` command, and `bpslaunch`: find the verb, run it, and turn what goes wrong into one line."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from engine.config.option import suggestion
+from engine.errors import EngineError
+from engine.failure import report
+
+VERBS = {
+    "train": "train a classifier (the same as train_cifar.py)",
+    "im2rec": "pack images into records",
+    "check": "decode a packed set, and report what would spoil a run",
+    "curves": "draw and compare the curves in logs",
+    "evaluate": "score a trained model",
+    "predict": "classify image files",
+    "masks": "draw a model's attention masks",
+    "export": "write a model as ONNX, or as MXNet's symbol and params",
+    "tune": "search for good options",
+    "launch": "run a command on several workers or hosts",
+    "doctor": "check this machine and installation",
+    "install-byteps": "build and install BytePS",
+}
+_MODULES = {"launch": "launch_job", "install-byteps": "install_byteps"}
+
+
+def run(verb: str, argv: Sequence[str]) -> int:
+    """Each verb's module imports MXNet only once its arguments are read, so help and refusals are quick."""
+    try:
+        return importlib.import_module(f"tools.{_MODULES.get(verb, verb)}").main(list(argv)) or 0
+    except BaseException as error:
+        return report(error)
+
+
+def main() -> int:
+    verb = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if verb in ("-h", "--help", "help"):
+        print("usage: resattn VERB [--help] ...\n", *(f"  {name:16}{text}" for name, text in VERBS.items()), sep="\n")
+        return 0
+    if verb == "--version":
+        from importlib.metadata import version
+
+        print(f"resattn {version('resattn')}")
+        return 0
+    if verb not in VERBS:
+        return report(EngineError(f"{verb} is no verb{suggestion(verb, VERBS) or '; see `resattn --help`'}"))
+    sys.argv[0] = f"resattn {verb}"
+    return run(verb, sys.argv[2:])
+
+
+def bpslaunch() -> int:
+    return run("bpslaunch", sys.argv[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
