@@ -1,0 +1,45 @@
+"""What all figures share: colours, fonts and saving."""
+
+import io
+import warnings
+from pathlib import Path
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+
+from engine.errors import EngineError
+from engine.record.checkpoint import replace_file
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart; their yellow is too pale for a line.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_FORMATS = ("png", "svg", "pdf")
+_OTHER_SCRIPTS = ("Noto Sans CJK", "WenQuanYi", "Droid Sans Fallback", "IPAGothic", "Unifont")
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower()[1:] not in _FORMATS:
+        raise EngineError(f"{path}: a picture's name ends in .{', .'.join(_FORMATS)}")
+
+
+def new_figure(width: float, height: float) -> Figure:
+    installed = sorted({font.name for font in font_manager.fontManager.ttflist if font.name.startswith(_OTHER_SCRIPTS)})
+    # Users' names are text, also with a $ in them.
+    matplotlib.rcParams.update(
+        {"text.parse_math": False, "font.size": 9, "font.family": ["DejaVu Sans", *installed[:2]]}
+    )
+    return Figure((width, height), dpi=110, layout="constrained")
+
+
+def save(figure: Figure, path: Path) -> None:
+    check_format(path)
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure.savefig(buffer, format=path.suffix.lower()[1:])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, buffer.getvalue())
+
+
+def short(name: str, length: int = 22) -> str:
+    return name if len(name) <= length else name[: length - 1] + "…"

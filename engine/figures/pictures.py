@@ -1,0 +1,88 @@
+"""The confusion matrix, labelled sheets of images, and attention masks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from PIL import Image, ImageOps
+
+from engine.figures.canvas import new_figure, save, short
+
+MOST_CLASSES = 100  # whose labels can still be read
+
+
+def draw_confusion(counts: np.ndarray, classes: Sequence[str], path: Path) -> None:
+    """Of more than a hundred classes, those with the most mistakes."""
+    mistakes = counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal()
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CLASSES])
+    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[np.ix_(shown, shown)]
+    numbered = len(shown) <= 25
+    side = 2.5 + len(shown) * (0.42 if numbered else 0.135)
+    figure = new_figure(side + 1, side)
+    subset = f"The {len(shown)} most confused of {len(classes)} classes" if len(shown) < len(classes) else ""
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=subset)
+    # The square root lets a few mistakes show beside a full diagonal.
+    figure.colorbar(
+        axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1)), shrink=0.6, label="share of the true class"
+    )
+    names = [short(classes[k]) for k in shown]
+    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8)
+    axes.set_yticks(range(len(names)), names, fontsize=8)
+    if numbered:
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.4 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", fontsize=8, color=colour)
+    else:
+        axes.grid(alpha=0.12)
+    save(figure, path)
+
+
+def draw_captioned(images: Sequence[Any], captions: Sequence[str], title: str, path: Path) -> None:
+    columns = min(max(len(images), 3), 6)
+    rows = max(1, -(-len(images) // columns))
+    figure = new_figure(1.9 * columns, 2.05 * rows + 0.4)
+    figure.suptitle(title)
+    for number, (image, caption) in enumerate(zip(images, captions, strict=True), 1):
+        _show(figure.add_subplot(rows, columns, number), image).set_title(caption, fontsize=8)
+    save(figure, path)
+
+
+def draw_contact_sheet(examples: dict[str, list[Any]], path: Path) -> None:
+    """A row of Pillow images for each class, up to the first hundred."""
+    cell, rows = 80, list(examples.items())[:MOST_CLASSES]
+    sheet = Image.new("RGB", (cell * max(len(images) for _, images in rows), cell * len(rows)), "white")
+    for row, (_, images) in enumerate(rows):
+        for column, image in enumerate(images):
+            sheet.paste(ImageOps.pad(image, (cell - 4, cell - 4), color="white"), (column * cell + 2, row * cell + 2))
+    figure = new_figure(sheet.width / 110 + 2, sheet.height / 110 + 0.3)
+    axes = _show(figure.add_subplot(frame_on=False), sheet)
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * cell, [short(name) for name, _ in rows])
+    save(figure, path)
+
+
+def draw_masks(images: np.ndarray, captions: Sequence[str], stages: Sequence[Any], path: Path) -> None:
+    """A row for each image: itself, then each stage's features before its mask, the mask, and the features after."""
+    columns = 1 + 3 * len(stages)
+    figure = new_figure(1.3 * columns + 0.3, 1.5 * len(images) + 0.7)
+    for row, grid in enumerate(figure.subplots(len(images), columns, squeeze=False)):
+        _show(grid[0], images[row]).set_xlabel(captions[row], fontsize=8)
+        extent = grid[0].images[0].get_extent()
+        for number, stage in enumerate(stages, 1):
+            before, mask, after = grid[3 * number - 2 : 3 * number + 1]
+            _show(before, stage.before[row], cmap="cividis")
+            _show(after, stage.after[row], cmap="cividis")
+            _show(mask, images[row].mean(axis=2), cmap="gray")
+            mask.imshow(stage.mask[row], cmap="viridis", alpha=0.65, extent=extent, interpolation="bicubic")
+            mask.set_xlabel(f"{stage.mask[row].min():.2f} to {stage.mask[row].max():.2f}", fontsize=8)
+            for axes, title in (before, "before"), (mask, f"mask {number}"), (after, "after"):
+                axes.set_title(title if row == 0 else "")
+    figure.supxlabel("Means over channels, each from its lowest (dark) to its highest (yellow)", fontsize=8)
+    save(figure, path)
+
+
+def _show(axes: Any, image: Any, **options: Any) -> Any:
+    axes.imshow(image, **options)
+    axes.set(xticks=[], yticks=[])
+    return axes

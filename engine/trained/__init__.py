@@ -1,0 +1,1 @@
+"""After training: evaluating, predicting, drawing masks and exporting."""

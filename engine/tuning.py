@@ -1,0 +1,189 @@
+"""Search for options with Optuna. Each trial is a process of its own, since BytePS allows one trainer in each."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+from filelock import FileLock
+from optuna.distributions import BaseDistribution as Distribution
+from sqlalchemy import URL
+
+from engine.config.classifier import Config
+from engine.config.option import Option, options_of
+from engine.config.parsing import overlay, read_by_option, show, to_plain, to_yaml
+from engine.errors import EngineError
+from engine.record.checkpoint import replace_file
+from launch.leftovers import end_with_parent
+
+_FIXED = ("save_dir", "log_dir", "resume", "monitor")
+
+
+class TrialError(Exception):
+    """This trial failed, and the study goes on."""
+
+
+def read_space(path: Path) -> dict[str, Distribution]:
+    """Each option has a list of choices, or `{low, high}` with `log` or `step` if wanted."""
+    space = {}
+    for option, wish in read_by_option(path, Config):
+        try:
+            space[option.name] = _distribution(option, wish)
+        except (EngineError, ValueError) as error:
+            raise EngineError(f"{path}: {option.name}: {error}") from None
+    if not space:
+        raise EngineError(f"{path}: it names no option to search")
+    return space
+
+
+def _distribution(option: Option, wish: Any) -> Distribution:
+    if option.name in _FIXED:
+        raise ValueError("this option cannot be searched")
+    if isinstance(wish, list):
+        return optuna.distributions.CategoricalDistribution([show(option.read(choice)) for choice in wish])
+    bounds = {key.lower(): value for key, value in wish.items()} if isinstance(wish, dict) else {}
+    if option.type not in (int, float) or not {"low", "high"} <= bounds.keys() <= {"low", "high", "log", "step"}:
+        raise ValueError("give a list of choices or, for a number, {low: ..., high: ...} with log or step")
+    kind = optuna.distributions.IntDistribution if option.type is int else optuna.distributions.FloatDistribution
+    step = {"step": option.type(bounds["step"])} if "step" in bounds else {}
+    log = Option("log", bool, False, options_of(Config)["mirror"].about).read(bounds.get("log", False))
+    return kind(option.read(bounds["low"]), option.read(bounds["high"]), log=log, **step)
+
+
+@dataclass(frozen=True)
+class Search:
+    base: Config
+    space: dict[str, Distribution]
+    folder: Path
+    launcher: list[str]  # what each trial's command starts with, such as `bpslaunch`
+
+    def run(self, trials: int) -> optuna.trial.FrozenTrial:
+        """Add trials until the study has this many, and return the best."""
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self._lock():
+            study = self._open_study()
+        while True:
+            with self._lock():
+                self._fail_abandoned(study)
+                if sum(trial.state != optuna.trial.TrialState.WAITING for trial in study.trials) >= trials:
+                    break
+                trial = study.ask(self.space)
+                alive = FileLock(self.folder / f".trial-{trial.number}.lock")
+                alive.acquire()
+            try:
+                self._attempt(study, trial)
+            finally:
+                alive.release()
+        if not study.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
+            raise EngineError(f"{self.folder}: no trial has finished; each one's output is in its console.txt")
+        return study.best_trial
+
+    def config_for(self, choices: dict[str, Any]) -> Config:
+        """A searched option is left out of a trial in which it has no effect."""
+        known, base = options_of(Config), to_plain(self.base)
+        chosen = {
+            name: known[name].read("" if value == "none" and not known[name].default else value)
+            for name, value in choices.items()
+        }
+        applying = {name: value for name, value in chosen.items() if known[name].applies(base | chosen)}
+        return Config(**overlay(Config, base, applying))
+
+    @property
+    def _key(self) -> str:
+        name = self.base.monitor or "accuracy"
+        return name if name.startswith(("train_", "val_")) else f"val_{name}"
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.folder / ".lock")
+
+    def _open_study(self) -> optuna.Study:
+        study = optuna.create_study(
+            storage=URL.create("sqlite", database=str(self.folder / "study.db")).render_as_string(),
+            study_name="resattn",
+            direction="minimize" if self._key.endswith("_loss") else "maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+            load_if_exists=True,
+        )
+        space = {name: optuna.distributions.distribution_to_json(each) for name, each in self.space.items()}
+        options = {name: value for name, value in to_plain(self.base).items() if name not in ("device", "workers")}
+        for what, now in ("--space", space), ("--config", options):
+            if any(now.get(name) != value for name, value in study.user_attrs.get(what, now).items()):
+                raise EngineError(f"{self.folder}: this study began with another {what}; choose another --study")
+            study.set_user_attr(what, now)
+        for name, each in options_of(Config).items():
+            conditions = {need.partition("=")[0] for need in each.about.needs}
+            if name in self.space and not each.applies(vars(self.base)) and not conditions & self.space.keys():
+                raise EngineError(f"searching {each.flag} has no effect without {each.requirement()}")
+        return study
+
+    def _fail_abandoned(self, study: optuna.Study) -> None:
+        """A running trial whose lock is free has lost its process."""
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+            with suppress(TimeoutError), FileLock(self.folder / f".trial-{trial.number}.lock", timeout=0):
+                study.tell(trial.number, state=optuna.trial.TrialState.FAIL, skip_if_finished=True)
+
+    def _attempt(self, study: optuna.Study, trial: optuna.Trial) -> None:
+        states = optuna.trial.TrialState
+        try:
+            value = self._train(trial, study.direction == optuna.study.StudyDirection.MAXIMIZE)
+        except optuna.TrialPruned:
+            outcome = "pruned"
+            study.tell(trial, state=states.PRUNED)
+        except (EngineError, TrialError) as error:
+            outcome = f"failed: {error}"
+            study.tell(trial, state=states.FAIL)
+        else:
+            outcome = f"{self._key} {value:.6f}"
+            study.tell(trial, value)
+            with self._lock():
+                replace_file(self.folder / "best.yaml", to_yaml(self.config_for(study.best_params)).encode())
+        print(f"Trial {trial.number}: {describe(trial.params)}: {outcome}", flush=True)
+
+    def _train(self, trial: optuna.Trial, rises: bool) -> float:
+        folder = self.folder / f"trial-{trial.number}"
+        folder.mkdir(exist_ok=True)
+        (folder / "trial.yaml").write_text(to_yaml(self.config_for(trial.params)), encoding="utf-8")
+        flags = [f"--config={folder / 'trial.yaml'}", f"--save-dir={folder}", f"--log-dir={folder}"]
+        command = [*self.launcher, sys.executable, "-m", "tools", "train", *flags]
+        values = []
+        with (folder / "console.txt").open("w") as console:
+            process = subprocess.Popen(command, stdout=console, stderr=console, preexec_fn=end_with_parent)
+        try:
+            for record in _follow(folder / "metrics.jsonl", process):
+                if "val_loss" in record and record[self._key] is not None:
+                    values.append(record[self._key])
+                    trial.report(values[-1], len(values))
+                    if not record["final"] and trial.should_prune():
+                        raise optuna.TrialPruned
+        finally:
+            process.kill()
+            process.wait()
+        if process.returncode or not values:
+            lines = (folder / "console.txt").read_text(errors="replace").splitlines()
+            raise TrialError(lines[-1] if lines else f"status {process.returncode}")
+        return float(max(values) if rises else min(values))
+
+
+def describe(choices: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}" for name, value in choices.items()
+    )
+
+
+def _follow(path: Path, process: "subprocess.Popen[bytes]") -> Iterator[dict[str, Any]]:
+    seen, running = 0, True
+    while running:
+        time.sleep(0.1)
+        running = process.poll() is None
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        yield from map(json.loads, lines[seen:])
+        seen = len(lines)
