@@ -1,0 +1,137 @@
+"""Real ssh and real Slurm: `make test-cluster`, as root, with openssh-server, nftables, slurm-wlm and munge."""
+
+import getpass
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from network import Network
+from support import BIN, ROOT, TINY, TRAIN, execute, finish, launcher, log_of, outcome, start, wait_for
+
+pytestmark = pytest.mark.cluster
+AWKWARD = ["two words", "it's", '"$HOME"', "`id`; *", ""]
+LONG = [*TINY, "--epochs", "40", "--mix-up"]
+
+
+@pytest.fixture
+def network(tmp_path):
+    with Network(tmp_path, 2) as made:
+        yield made
+
+
+def over_ssh(network, *flags):
+    return [*network.hosts[0].enter, *launcher(*network.launch_flags(), *flags)]
+
+
+def nothing_left(network):
+    names = {psutil.Process(pid).name() for host in network.hosts for pid in host.processes() if psutil.pid_exists(pid)}
+    return names == {"sshd"} and not list(Path("/tmp").glob("resattn-*-*"))
+
+
+def test_arguments_cross_ssh_unchanged(network):
+    output = execute(*over_ssh(network), "python", "-c", "import json, sys; print(json.dumps(sys.argv[1:]))", *AWKWARD)
+    assert sorted(output.splitlines()) == [json.dumps(AWKWARD), f"[rank 1] {json.dumps(AWKWARD)}"]
+
+
+def test_a_partition_is_named_and_the_healed_job_ends_on_the_same_bits(network, shapes):
+    training = [*TRAIN, *LONG, "--data", shapes]
+    execute(*launcher("-n", 2), *training, "--save-dir", "whole", "--resume", "last")
+    job = start(*over_ssh(network, "--timeout", 15), *training, "--save-dir", "cut", "--resume", "last")
+    wait_for(Path("cut/last").exists)
+    network.hosts[1].run(
+        "nft",
+        "table ip cut { chain in { type filter hook input priority 0; policy drop; }; chain out { type filter hook output priority 0; policy drop; }; }",
+    )
+    assert re.search(r"rank 1.* frozen or cut off", finish(job, 124).splitlines()[-1])
+    network.hosts[1].run("nft", "delete table ip cut")
+    wait_for(lambda: nothing_left(network), 40)
+    execute(*over_ssh(network), *training, "--save-dir", "cut", "--resume", "last")
+    assert outcome("cut") == outcome("whole")
+
+
+def test_killing_the_launcher_clears_every_host(network):
+    job = start(*over_ssh(network), "sh", "-c", "touch up$DMLC_WORKER_ID; sleep 99")
+    wait_for(lambda: Path("up0").exists() and Path("up1").exists())
+    job.send_signal(signal.SIGKILL)
+    finish(job, -9)
+    assert wait_for(lambda: nothing_left(network), 10)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Two nodes on loopback, in a network namespace, since Slurm's daemons listen on every address."""
+    for name in "state", "spool-n1", "spool-n2":
+        (tmp_path / name).mkdir()
+    (tmp_path / "munge.key").write_bytes(os.urandom(64))
+    (tmp_path / "munge.key").chmod(0o600)
+    host = socket.gethostname().partition(".")[0]
+    (tmp_path / "slurm.conf").write_text(f"""
+        ClusterName=test
+        SlurmctldHost={host}(127.0.0.1)
+        SlurmUser={getpass.getuser()}
+        AuthInfo=socket={tmp_path}/munge.socket,cred_expire=5
+        StateSaveLocation={tmp_path}/state
+        SlurmdSpoolDir={tmp_path}/spool-%n
+        SlurmctldPidFile={tmp_path}/ctld.pid
+        SlurmdPidFile={tmp_path}/%n.pid
+        SlurmctldLogFile={tmp_path}/ctld.log
+        SlurmdLogFile={tmp_path}/%n.log
+        ProctrackType=proctrack/linuxproc
+        SlurmdParameters=config_overrides
+        SchedulerParameters=sched_interval=1,batch_sched_delay=0
+        NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=1
+        NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
+        PartitionName=all Nodes=n1,n2 Default=YES State=UP
+    """)
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
+    munge = [
+        "munged",
+        "-F",
+        "--force",
+        *(f"--{key}={tmp_path}/munge.{key[:3]}" for key in ("key-file", "pid-file", "seed-file")),
+    ]
+    with Network(tmp_path, 1) as network:  # which ends the daemons too
+        enter = network.hosts[0].enter
+        for daemon in (
+            [*munge, f"--socket={tmp_path}/munge.socket"],
+            ["slurmctld", "-D"],
+            ["slurmd", "-D", "-N", "n1"],
+            ["slurmd", "-D", "-N", "n2"],
+        ):
+            subprocess.Popen([*enter, *daemon], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            wait_for((tmp_path / "munge.socket").exists, 10)
+
+        def call(*command):
+            return subprocess.run([*enter, *map(str, command)], capture_output=True, text=True).stdout.strip()
+
+        wait_for(lambda: call("sinfo", "-h", "-o", "%D %T") == "2 idle", 60)
+        yield call
+
+
+def test_a_slurm_job_saves_requeues_and_ends_on_the_same_bits(slurm, shapes):
+    execute(*launcher("-n", 2), *TRAIN, *LONG, "--data", shapes, "--save-dir", "whole")
+    job = slurm(
+        "sbatch",
+        "--parsable",
+        "--nodes=2",
+        ROOT / "launch/train.sbatch",
+        *LONG,
+        "--data",
+        shapes,
+        "--log-dir",
+        "it's $HERE",
+    )
+    run, console = Path(f"runs/slurm-{job}"), Path(f"slurm-{job}.out")
+    wait_for((run / "last").exists)
+    slurm("scancel", "--batch", "--signal=TERM", job)
+    wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job))
+    wait_for(lambda: "JobState=COMPLETED" in slurm("scontrol", "show", "job", job))
+    assert "Stopped and saved" in console.read_text() and "Resuming from" in log_of(run)
+    assert outcome(run) == outcome("whole") and len(os.listdir("it's $HERE")) == 1

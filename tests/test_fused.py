@@ -1,0 +1,131 @@
+"""The fused operators against MXNet's own."""
+
+import sys
+
+import mxnet as mx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mxnet.gluon import nn
+from support import execute
+
+from engine.update.batch_norm import freeze
+from net.attention import Attention
+from net.fused.rewrite import fuse
+from net.units import chain, convolution, norm_relu
+from net.zoo import Architecture
+
+
+class Beside(nn.HybridBlock):
+    def __init__(self, branch, join):
+        super().__init__()
+        self.branch, self.join = branch, join
+
+    def hybrid_forward(self, F, x):
+        return self.join(F, self.branch(x), x)
+
+
+def observe(net, network, x):
+    """The output, the gradients, the running statistics and then a prediction, all from the same start."""
+    parameters = list(net.collect_params().values())
+    before = [parameter.data().asnumpy() for parameter in parameters]
+    with mx.autograd.record():
+        y = network(x)
+    y.backward(mx.nd.array(np.random.default_rng(1).normal(size=y.shape)))
+    seen = [
+        y.asnumpy(),
+        *((p.data() if p.grad_req == "null" else p.grad()).asnumpy() for p in parameters),
+        network(x).asnumpy(),
+    ]
+    for parameter, values in zip(parameters, before, strict=True):
+        parameter.set_data(mx.nd.array(values))
+    return seen
+
+
+def assert_same(net, shape, prepare=None, tolerance=2e-4):
+    mx.random.seed(0)
+    x = mx.nd.random.normal(shape=shape) + 1
+    net.initialize(mx.init.MSRAPrelu())
+    net(x)
+    for parameter in net.collect_params(".*(gamma|beta)").values():
+        if parameter.grad_req != "null":
+            parameter.set_data(mx.nd.random.uniform(0.5, 1.5, parameter.shape))
+    if prepare:
+        prepare(net)
+    fused = fuse(net)
+    assert fused is not net
+    for ours, theirs in zip(observe(net, fused, x), observe(net, net, x), strict=True):
+        assert np.linalg.norm(ours - theirs) <= tolerance * max(np.linalg.norm(theirs), 1)
+
+
+@given(
+    st.integers(1, 5), st.sampled_from([1, 3, 8, 21, 40]), st.sampled_from([2, 16, 37]), st.sampled_from([1, 2, 3, 7]), st.integers(1, 2), st.integers(7, 15)
+)  # fmt: skip
+def test_any_convolution(images, inputs, outputs, kernel, stride, side):
+    assert_same(chain(convolution(inputs), convolution(outputs, kernel, stride)), (images, 3, side, side + 2))
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels"), [((7, 16, 13, 18), 32), ((100, 48, 3, 4), 16), ((3, 16, 31, 31), 144), ((25, 272, 8, 8), 16)]
+)
+def test_winograd_convolutions_with_a_residual(shape, channels):
+    residual = Beside(convolution(channels, 3), lambda F, y, x: y + x)
+    assert_same(chain(convolution(shape[1]), convolution(channels, 3), residual), shape)
+
+
+LAYERS = {
+    "norm": lambda: [nn.BatchNorm(momentum=0.7)],
+    "norm without scale": lambda: [nn.BatchNorm(scale=False)],
+    "norm and relu": norm_relu,
+    "norm and gelu": lambda: [nn.BatchNorm(), nn.GELU()],
+    "pool": lambda: [nn.MaxPool2D(3, 2, 1)],
+    "pool over ties": lambda: [nn.Activation("relu"), nn.MaxPool2D(2, 2)],
+    "global pools": lambda: [Beside(nn.GlobalMaxPool2D(), lambda F, y, x: F.broadcast_add(x, y)), nn.GlobalAvgPool2D()],
+    "resize": lambda: [Beside(nn.MaxPool2D(3, 2, 1), lambda F, y, x: F.contrib.BilinearResize2D(y, x, mode="like"))],
+    "gate": lambda: [Attention(convolution(12), chain(convolution(12), nn.Activation("sigmoid")))],
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_layer(name):
+    assert_same(chain(convolution(12), *LAYERS[name](), convolution(5)), (6, 3, 11, 8))
+
+
+def test_frozen_parts():
+    def freeze_some(net):
+        freeze(net)
+        net[0].weight.grad_req = net[6].weight.grad_req = "null"
+
+    assert_same(
+        chain(convolution(8, 3), *norm_relu(), convolution(8), *norm_relu(), convolution(4)), (4, 3, 6, 6), freeze_some
+    )
+
+
+@pytest.mark.parametrize("model", ["attention", "attention_mini"])
+def test_whole_nets(model):
+    # Without batch statistics, a deep net does not magnify its rounding.
+    assert_same(Architecture(model, 5, width=0.125)._construct(), (4, 3, 21, 18), freeze, tolerance=2e-3)
+
+
+def test_a_net_with_other_convolutions_is_left_alone():
+    net = chain(nn.Conv2D(6, 3, groups=3, use_bias=False))
+    assert fuse(net) is net
+
+
+def test_three_threads_give_the_same():
+    chosen = "winograd or each_layer or whole_nets"
+    threads = "import mxnet, pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"  # MXNet reads the count at import
+    assert " passed" in execute(
+        sys.executable,
+        "-c",
+        threads,
+        __file__,
+        "-q",
+        "-k",
+        chosen,
+        "-p",
+        "no:cacheprovider",
+        OMP_NUM_THREADS="3",
+        OMP_WAIT_POLICY="passive",
+    )

@@ -1,0 +1,88 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import decode_with_mxnet, encoded, photo
+
+from data.errors import DataError
+from data.images import Storage, store
+
+
+def stored_pixels(content, **storage):
+    return decode_with_mxnet(store(content, Storage(**storage))[0]).astype(int)
+
+
+def png(width, height, depth, kind, rows, *extra):
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    chunks = [(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, kind, 0, 0, 0)), *extra]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        chunk(*each) for each in [*chunks, (b"IDAT", zlib.compress(rows)), (b"IEND", b"")]
+    )
+
+
+def test_an_ordinary_jpeg_is_stored_byte_for_byte():
+    original = encoded(photo(), "JPEG")
+    assert store(original, Storage())[0] == store(original, Storage(resize=72))[0] == original
+
+
+@pytest.mark.parametrize(
+    ("orientation", "turn"),
+    [
+        (2, np.fliplr),
+        (3, lambda a: np.rot90(a, 2)),
+        (5, lambda a: a.swapaxes(0, 1)),
+        (6, lambda a: np.rot90(a, -1)),
+        (8, np.rot90),
+    ],
+)
+def test_exif_orientation_is_applied(orientation, turn):
+    exif = Image.Exif()
+    exif[274] = orientation
+    original = encoded(photo(), "JPEG", exif=exif, quality=95)
+    assert np.abs(stored_pixels(original) - turn(np.asarray(photo()))).mean() < 4
+    assert stored_pixels(original, resize=18).shape[:2] == turn(np.zeros((18, 24))).shape
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"), [("CMYK", "JPEG"), ("L", "JPEG"), ("P", "GIF"), ("1", "BMP"), ("RGB", "WEBP")]
+)
+def test_other_modes_become_rgb(mode, format):
+    image = photo().convert(mode)
+    assert np.abs(stored_pixels(encoded(image, format)) - np.asarray(image.convert("RGB"))).mean() < 5
+
+
+def test_sixteen_bits_are_scaled_and_not_clipped():
+    assert stored_pixels(encoded(np.array([[0, 257 * 100, 65535]], np.uint16)))[0, :, 0].tolist() == [0, 100, 255]
+
+
+def test_alpha_lies_over_white():
+    pixels = np.array([[[0, 0, 0, 0], [0, 0, 200, 255], [0, 0, 0, 128]]], np.uint8)
+    assert stored_pixels(encoded(pixels))[0].tolist() == [[255] * 3, [0, 0, 200], [127] * 3]
+
+
+@pytest.mark.parametrize(
+    ("depth", "kind", "row", "key", "other"),
+    [
+        (4, 0, b"\x35", b"\0\3", 85),
+        (2, 0, b"\x60", b"\0\1", 170),
+        (16, 0, b"\x12\x34\x64\x64", b"\x12\x34", 100),
+        (16, 2, b"\x12\x34" * 3 + b"\x64\x64" * 3, b"\x12\x34" * 3, 100),
+    ],
+)
+def test_a_transparent_colour_is_found_at_every_depth(depth, kind, row, key, other):
+    assert stored_pixels(png(2, 1, depth, kind, b"\0" + row, (b"tRNS", key)))[0, :, 0].tolist() == [255, other]
+
+
+@pytest.mark.parametrize("side", [11_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(DataError, match="limit of 120,000,000 pixels"):
+        store(png(side, side, 8, 0, b""), Storage())
+
+
+def test_resizing_scales_the_shorter_side_and_cropping_keeps_the_centre():
+    assert stored_pixels(encoded(photo(801, 603), "JPEG"), resize=100).shape == (100, 132, 3)
+    assert np.array_equal(stored_pixels(encoded(photo()), center_crop=True), np.asarray(photo())[:, 12:84])

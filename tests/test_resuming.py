@@ -1,0 +1,129 @@
+import fcntl
+import os
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from support import ROOT, TINY, TRAIN, finish, log_of, outcome, records, start, wait_for, weights
+
+RICH = "--epochs 3 --mix-up --cutmix --ema 0.9 --optimizer adamw --accumulate 2 --metrics f1 --random-erase 0.3 --save-steps 4".split()
+
+
+def rewind(source, folder, checkpoint):
+    """What a run killed some time after this checkpoint leaves: its log and links have gone further."""
+    shutil.copytree(source, folder, symlinks=True)
+    shutil.copy(next(Path("logs").iterdir()), f"{folder}.log")
+    Path(folder, "run.json").write_text(f'{{"log": "{folder}.log"}}')
+    for path in Path(folder, "checkpoints").iterdir():
+        if path.name > checkpoint:
+            path.rename(path.with_name(f".{path.name}.part"))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        RICH,
+        "--epochs 3 --save-steps 8 --sampling decaying --optimizer muon --whiten --schedule plateau --plateau-patience 0 --fused 0".split(),
+    ],
+)
+def test_resuming_in_mid_epoch_or_at_its_end_gives_the_same_bits(train, flags):
+    train("whole", *flags, "--save-period", 1)
+    for checkpoint in "epoch-0001", "epoch-0001.33333333":
+        rewind("whole", checkpoint[6:], checkpoint)
+        assert (
+            f"Resuming from {checkpoint[6:]}/checkpoints/{checkpoint}\n"
+            in train(checkpoint[6:], *flags, "--resume").out
+        )
+        assert outcome(checkpoint[6:]) == outcome("whole")
+    train("branch", *flags, "--resume", "whole/checkpoints/epoch-0000.66666666")
+    assert outcome("branch") == outcome("whole")
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])
+def test_a_signalled_run_goes_on_to_the_same_bits(train, shapes, number, status):
+    flags = [*RICH, "--epochs", 8, "--resume"]
+    assert "starts afresh" in train("whole", *flags).out
+    process = start(*TRAIN, *TINY, "--data", shapes, "--save-dir", "hit", *flags)
+    wait_for(Path("hit/last").exists)
+    process.send_signal(number)
+    assert ("Stopped and saved" in finish(process, status)) == (status == 75)
+    train("hit", *flags)
+    assert outcome("hit") == outcome("whole")
+
+
+def test_a_finished_run_stays_as_it_is_and_more_epochs_stretch_the_schedule(train):
+    train("r")
+    before = outcome("r")
+    train("r", "--resume")
+    assert outcome("r") == before
+    train("r", "--resume", "--epochs", 4)
+    train("long", "--epochs", 4)
+    assert [(r["epoch"], r["lr"]) for r in records("r")[2:]] == [(r["epoch"], r["lr"]) for r in records("long")[2:]]
+    assert log_of("r").count("[Epoch") == 4 and log_of("r").count("Finish") == 1
+
+
+def test_another_run_is_refused_by_name_and_nothing_is_touched(train, cli, shapes):
+    train("r")
+    cli("im2rec", "other", shapes.parent / "images", "--seed", 1, "-j", 1)
+    before = outcome("r")
+    for flags, message in [
+        ([], "it holds a run's checkpoints"),
+        (["--resume", "r/checkpoints/epoch-0001"], "it holds a run's checkpoints"),
+        (["--resume", "--lr", 0.5, "--mix-up"], "--lr was 0.02 and is 0.5; --mix-up was 0 and is 1"),
+        (["--resume", "--epochs", 1], "--epochs may grow and not shrink"),
+        (["--resume", "-b", 4], "--batch-size x --accumulate was 8 x 1 and is 4 x 1"),
+        (["--resume", "--data", "other"], "the training data (--data) has changed"),
+    ]:
+        assert message in train("r", *flags, status=2).err
+    with open("r/.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "another run is using this folder" in train("r", "--resume", status=2).err
+    assert outcome("r") == before
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda path: os.truncate(path / "state.npz", 99), lambda path: os.truncate(path / "SHA256SUMS", 74)]
+)
+def test_a_damaged_newest_checkpoint_is_named_and_the_one_before_is_used(train, damage):
+    train("r")
+    before = outcome("r")
+    damage(Path("r/checkpoints/epoch-0002"))
+    output = train("r", "--resume").out
+    assert (
+        "r/checkpoints/epoch-0002/" in output
+        and "damaged" in output
+        and "Resuming from r/checkpoints/epoch-0001" in output
+    )
+    assert outcome("r") == before
+    for path in Path("r/checkpoints").glob("epoch*"):
+        damage(path)
+    assert "no earlier checkpoint is whole" in train("r", "--resume", status=2).err
+
+
+def test_a_disk_without_room_leaves_the_last_checkpoint_whole(train):
+    train("r")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = Path("r/last/state.npz").stat().st_size // 1.3  # enough for the weights, not for the state
+    resource.setrlimit(resource.RLIMIT_FSIZE, (int(room), limits[1]))
+    try:
+        error = train("r", "--resume", "--epochs", 3, status=2).err
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "epoch-0003: cannot save: File too large; the earlier checkpoints are whole" in error
+    assert sorted(os.listdir("r/checkpoints")) == ["epoch-0001", "epoch-0002"]
+    assert "Resuming from r/checkpoints/epoch-0002" in train("r", "--resume", "--epochs", 3).out
+
+
+def test_a_nan_stops_the_run_before_it_replaces_a_good_checkpoint(train):
+    assert "turned NaN or infinite" in train("r", "--lr", 1e8, "--save-steps", 1, status=2).err
+    assert all(abs(values).max() < float("inf") for values in weights("r/last").values())
+
+
+def test_a_run_stored_in_format_1_resumes_and_evaluates(cli):
+    shutil.copytree(ROOT / "tests/stored/format-1", ".", symlinks=True, dirs_exist_ok=True)
+    logged = records("run")[-1]
+    assert f"accuracy  {logged['val_accuracy']:.6f}" in cli("evaluate", "run/last", "--data", "shapes").out
+    cli("train", "--config", "run/config.yaml", "--resume", "run/last", "--save-dir", "more", "--epochs", 2)
+    assert [record["epoch"] for record in records("more")] == [0, 1]

@@ -1,0 +1,202 @@
+"""The verbs that take a finished run."""
+
+import csv
+import io
+import json
+import shutil
+import sqlite3
+import threading
+from pathlib import Path
+
+import mxnet as mx
+import numpy as np
+import optuna
+import pytest
+import yaml
+from PIL import Image
+from sklearn.metrics import f1_score
+from support import TINY, manifest, records, wait_for, write_shapes
+
+from engine.figures.logs import read_history
+from engine.trained.masks import attention_maps
+from engine.trained.model import TrainedModel
+from tools.__main__ import run
+
+
+@pytest.fixture(scope="module")
+def runs(shapes, tmp_path_factory):
+    """A half-trained Attention-56 and a regressor."""
+    folder = tmp_path_factory.mktemp("runs")
+    for name, flags in (
+        ("classifier", "--model attention --lr 0.002 --ema 0.5 --metrics f1"),
+        ("regressor", "--loss mse --lr 0.002"),
+    ):
+        where = ["--data", shapes, "--save-dir", folder / "runs" / name, "--log-dir", folder / "logs"]
+        assert run("train", [*TINY, *map(str, where), *flags.split()]) == 0
+    return folder / "runs"
+
+
+def predictions(cli, run, *images):
+    return json.loads(cli("predict", run, *images, "--format", "json").out)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "regressor"])
+def test_evaluate_repeats_the_logs_figures_and_predict_agrees_with_it(cli, runs, shapes, kind):
+    found = json.loads(cli("evaluate", runs / kind, "--json").out)
+    logged = max(records(runs / kind), key=lambda record: record["val_accuracy"])
+    assert (found["accuracy"], found["loss"], found["images"]) == (logged["val_accuracy"], logged["val_loss"], 31)
+    guessed = predictions(cli, runs / kind, shapes.parent / "images/test")
+    truth, said = [Path(each["file"]).parent.name for each in guessed], [each["top"][0]["class"] for each in guessed]
+    assert [row["f1"] for row in found["classes"]] == pytest.approx(f1_score(truth, said, average=None))
+    assert all(Image.open(name).width > 400 for name in ("confusion.png", "mistakes.png"))
+
+
+def test_evaluate_on_other_data_goes_by_class_name(cli, refusal, runs):
+    write_shapes(Path("other"), [3, 4, 5], seed=7)
+    cli("im2rec", "forward", "other")
+    cli("im2rec", "backward", "other", "--classes", "2,1,0")
+    forward, backward = (
+        json.loads(cli("evaluate", runs / "classifier", "--data", d, "--json").out) for d in ("forward", "backward")
+    )
+    assert forward == backward and [row["images"] for row in forward["classes"]] == [3, 4, 5]
+    assert "on 96 train images" in cli("evaluate", runs / "classifier", "--split", "train").out
+    assert "no such split" in refusal("evaluate", runs / "classifier", "--split", "val")
+    Path("other/2").rename("other/owl")
+    cli("im2rec", "strange", "other")
+    assert "not trained on its class 'owl'" in refusal("evaluate", runs / "classifier", "--data", "strange")
+
+
+def test_mirrored_evaluation_cannot_tell_an_image_from_its_mirror(cli, runs, shapes):
+    shutil.copytree(shapes.parent / "images", "flipped")
+    for path in Path("flipped").rglob("*.png"):
+        Image.open(path).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(path)
+    cli("im2rec", "flipped", "flipped")
+    losses = [
+        json.loads(cli("evaluate", runs / "regressor", "--json", *flags).out)["loss"]
+        for flags in ([], ["--tta"], ["--tta", "--data", "flipped"])
+    ]
+    assert losses[0] != losses[1] == pytest.approx(losses[2])
+
+
+def test_predict_goes_on_past_a_bad_file_and_keeps_names_as_text(cli, runs, shapes):
+    Image.open(shapes.parent / "images/test/0/0.png").resize((50, 40)).save("=1+1.jpg")
+    Path("bad.jpg").write_text("no")
+    printed = cli("predict", runs / "classifier", "bad.jpg", "=1+1.jpg", "--format", "csv", "-k", 9, status=1)
+    _, *rows = csv.reader(io.StringIO(printed.out))
+    assert printed.err == "skipped bad.jpg: not an image in a known format\n"
+    assert [row[0] for row in rows] == ["'=1+1.jpg"] * 3 and sum(float(row[3]) for row in rows) == pytest.approx(1)
+
+
+def test_masks_are_drawn_for_each_stage(cli, runs, shapes):
+    cli("masks", runs / "classifier", shapes.parent / "images/test", "--limit", 2, "-o", "m.svg")
+    assert all(title in Path("m.svg").read_text() for title in ("mask 1", "mask 3", "before", "after"))
+    stages = attention_maps(TrainedModel(runs / "classifier", mx.cpu()), mx.nd.random.normal(shape=(2, 3, 16, 16)))
+    assert [stage.mask.shape for stage in stages] == [(2, 16, 16), (2, 8, 8), (2, 4, 4)]
+    assert all(np.all((stage.before <= stage.after) & (stage.after <= 2 * stage.before)) for stage in stages)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "regressor"])
+def test_exports_take_raw_pixels_and_give_what_predict_gives(cli, runs, shapes, kind):
+    import onnxruntime
+
+    files = sorted((shapes.parent / "images/test/1").iterdir())[:5]
+    pixels = np.stack([np.asarray(Image.open(file), np.float32).transpose(2, 0, 1) for file in files])
+    guesses = [sorted(each["top"], key=lambda guess: guess["class"]) for each in predictions(cli, runs / kind, *files)]
+    expected = [[guess.get("probability", guess.get("value")) for guess in each] for each in guesses]
+    cli("export", runs / kind, "-o", "out/m.onnx")
+    cli("export", runs / kind, "-o", "out/m", "--format", "mxnet")
+    session = onnxruntime.InferenceSession("out/m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == manifest(shapes)["classes"]
+    np.testing.assert_allclose(session.run(None, {"data": pixels})[0], expected, atol=1e-4)
+    block = mx.gluon.SymbolBlock.imports("out/m-symbol.json", ["data"], "out/m-0000.params")
+    np.testing.assert_allclose(block(mx.nd.array(pixels)).asnumpy(), expected, atol=1e-4)
+
+
+def old_line(epoch, train=0.5):
+    return (
+        f"INFO:root:[Epoch {epoch}] train metric: {train:.6f}, train loss: 1.912345 | val accuracy: 0.{epoch + 6}00000, "
+        "val loss: 1.612345, speed: 2750.12 samples/s | learning rate: 0.02080000,  time: 19.3\n"
+    )
+
+
+def gluoncv_log(*train):
+    return "Namespace(lr=0.1)\n" + "".join(
+        f"[Epoch {n}] train={t} val=0.{n + 5} loss=1.9 time: 45.404497\n" for n, t in enumerate(train)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "has_train_accuracy"),
+    [
+        ("a_Vanilla_1.log", old_line(0) + old_line(1) + old_line(2)[:-3], True),
+        ("a_MixUP_1.log", old_line(0) + old_line(1), False),
+        ("renamed.log", old_line(0, 2.5) + old_line(1, 2.1).strip(), False),
+        ("ours_MixUP_1.log", "Options: seed=0 mix_up=1\n" + old_line(0) + old_line(1), True),
+        ("gluoncv.log", gluoncv_log(0.46, 0.65) + "[Epoch 2] train=0.7 val=0.7 loss=1.1 time: 4", True),
+        ("renamed_too.log", gluoncv_log(0.224, 0.203), False),
+    ],
+)
+def test_logs_whole_or_cut_are_read_and_an_rmse_is_never_an_accuracy(name, text, has_train_accuracy):
+    Path(name).write_text(text)
+    history = read_history(Path(name))
+    assert [point["epoch"] for point in history.points] == [0, 1]
+    assert bool(history.series("train_accuracy")) == has_train_accuracy != bool(history.notes)
+
+
+def test_curves_of_several_runs_with_a_table_and_csv(cli, refusal, runs):
+    Path("=old.log").write_text(old_line(0) + old_line(2) + old_line(1))
+    table = cli("curves", "=old.log", runs / "regressor", "--by", "time", "--csv", "c.csv", "-o", "c.svg").out
+    assert table.splitlines()[1].split() == ["=old", "2", "0.8000", "2", "0.7000"]
+    rows = list(csv.DictReader(Path("c.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert rows[0]["run"] == "'=old" and float(rows[-1]["val_loss"]) == records(runs / "regressor")[-1]["val_loss"]
+    assert all(
+        title in Path("c.svg").read_text()
+        for title in ("accuracy", "loss", "learning rate", "samples a second", "seconds")
+    )
+    (log,) = runs.parent.glob("logs/*attention56*")
+    cli("curves", log, "--metric", "f1", "-o", "f1.svg")
+    assert "<!-- f1 -->" in Path("f1.svg").read_text()
+    assert "did you mean f1?" in refusal("curves", log, "--metric", "f11")
+    assert "no epoch lines" in refusal("curves", "c.csv")
+
+
+def test_following_ends_with_the_run(cli):
+    Path("live.log").write_text(old_line(0))
+
+    def go_on():
+        wait_for(Path("curves.png").exists)
+        Path("live.log").write_text(old_line(0) + old_line(1) + "Finish training. Max accuracy: 0.700000.\n")
+
+    threading.Thread(target=go_on).start()
+    assert [
+        line.split()[1] for line in cli("curves", "live.log", "--follow").out.splitlines() if line.startswith("live")
+    ] == ["1", "2"]
+
+
+def test_a_study_outlives_failed_trials_resumes_and_writes_the_best_config(cli, refusal, shapes):
+    def tune(trials, **status):
+        return cli("tune", *TINY, "--data", shapes, "--space", "space.yaml", "--trials", trials, **status)
+
+    Path("space.yaml").write_text("Learning-Rate: {low: 1e-3, high: 1e-1, log: true}\nb: [16, 500]")
+    Path("runs/tune").mkdir(parents=True)
+    study = optuna.create_study(storage="sqlite:///runs/tune/study.db", study_name="resattn", direction="maximize")
+    study.ask()  # as a killed process leaves it
+    for batch in "500", "16":
+        study.enqueue_trial({"batch_size": batch})
+    assert "--batch-size 500 is more than" in tune(2, status=2).out
+    best = tune(3).out.splitlines()[-2]
+    assert [trial.state.name for trial in study.trials] == ["FAIL", "FAIL", "COMPLETE"] and best.startswith(
+        "Best: trial 2"
+    )
+    chosen = yaml.safe_load(Path("runs/tune/best.yaml").read_text())
+    assert (chosen["lr"], chosen["batch_size"]) == (study.best_params["lr"], 16)
+    assert study.best_value == max(record["val_accuracy"] for record in records("runs/tune/trial-2"))
+
+    for _ in range(3):
+        study.add_trial(optuna.trial.create_trial(value=2, intermediate_values={1: 2}))
+    study.enqueue_trial({"batch_size": "16"})
+    study.set_user_attr("--config", {})
+    assert "pruned" in cli("tune", *TINY, "--data", shapes, "--space", "space.yaml", "--trials", 7, "--epochs", 99).out
+    assert sqlite3.connect("runs/tune/study.db").execute("select count(*) from trials").fetchone() == (7,)
+    Path("space.yaml").write_text("lr: {low: 1}")
+    assert "space.yaml: lr: give a list of choices" in refusal("tune", "--space", "space.yaml")

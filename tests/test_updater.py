@@ -1,0 +1,192 @@
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+
+from engine.cluster.interface import Cluster
+from engine.config.settings import Settings
+from engine.errors import EngineError
+from engine.update import buckets
+from engine.update.optimizers import make_optimizer, orthogonalize
+from engine.update.scaler import LossScaler
+from engine.update.updater import Updater
+from net.blocks import named_parameters
+from net.units import chain
+
+RANDOM = np.random.default_rng(0)
+START = {"weight": RANDOM.normal(size=(1, 3)), "bias": RANDOM.normal(size=1)}
+INPUTS = RANDOM.normal(size=(5, 4, 3))
+
+
+def line(dtype="float32"):
+    net = nn.Dense(1, in_units=3)
+    net.initialize()
+    for name, values in START.items():
+        getattr(net, name).set_data(mx.nd.array(values))
+    net.cast(dtype)
+    return net
+
+
+def flat(net):
+    return np.concatenate([parameter.data().asnumpy().ravel() for parameter in named_parameters(net).values()])
+
+
+def feed(net, updater, x):
+    with mx.autograd.record():
+        losses = net(mx.nd.array(x)).square()
+    updater.backward(losses)
+
+
+def trained(scaler=None, **options):
+    net = line()
+    updater = Updater(net, Settings(**options), Cluster(mx.cpu()), scaler)
+    for x in INPUTS:
+        for part in np.split(x, options.get("accumulate", 1)):
+            feed(net, updater, part)
+        updater.step(0.1)
+    return net, updater
+
+
+def by_hand(rule):
+    """`rule(w, gradient, t, state)` gives the next weights; all of them are returned."""
+    path, state = [np.concatenate([START["weight"][0], START["bias"]])], {"m": 0, "v": 0}
+    for t, x in enumerate(INPUTS, 1):
+        rows = np.column_stack([x, np.ones(4)])
+        path.append(rule(path[-1], 2 * rows.T @ (rows @ path[-1]) / 4, t, state))
+    return path
+
+
+def nesterov(w, g, t, state, decay=0.01):
+    moved = w - 0.1 * (g + decay * w + 0.8 * (0.8 * state["m"] + g + decay * w))
+    state["m"] = 0.8 * state["m"] + g + decay * moved  # MXNet's operator decays the moved weights here
+    return moved
+
+
+def heavy_ball(w, g, t, state):
+    state["m"] = 0.8 * state["m"] + g + 0.01 * w
+    return w - 0.1 * state["m"]
+
+
+def adam_step(g, t, state):
+    state["m"], state["v"] = 0.7 * state["m"] + 0.3 * g, 0.95 * state["v"] + 0.05 * g**2
+    return 0.1 * state["m"] / (1 - 0.7**t) / np.sqrt(state["v"] / (1 - 0.95**t))
+
+
+NAG = {"momentum": 0.8, "weight_decay": 0.01}
+ADAM = {"betas": (0.7, 0.95), "weight_decay": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("options", "rule"),
+    [
+        (NAG, nesterov),
+        ({**NAG, "optimizer": "sgd"}, heavy_ball),
+        ({**NAG, "optimizer": "muon"}, nesterov),
+        ({**NAG, "accumulate": 2}, nesterov),
+        ({**NAG, "no_wd": True}, lambda *step: nesterov(*step, decay=np.array([0.01, 0.01, 0.01, 0]))),
+        ({**NAG, "clip_norm": 0.5}, lambda w, g, *rest: nesterov(w, g * min(1, 0.5 / np.linalg.norm(g)), *rest)),
+        ({"momentum": 0, "weight_decay": 0}, lambda w, g, *_: w - 0.1 * g),
+        ({**ADAM, "optimizer": "adam"}, lambda w, g, *rest: w - adam_step(g + 0.5 * w, *rest)),
+        ({**ADAM, "optimizer": "adamw"}, lambda w, g, *rest: w * 0.95 - adam_step(g, *rest)),
+    ],
+)
+def test_updates_equal_numpys(options, rule):
+    np.testing.assert_allclose(flat(trained(**options)[0]), by_hand(rule)[-1], atol=2e-5)
+
+
+def test_the_ema_is_shown_for_a_while_and_changes_no_weight():
+    path = by_hand(nesterov)
+    average = path[0]
+    for t, w in enumerate(path[1:], 1):
+        average = average + (1 - min(0.2, t / (t + 9))) * (w - average)
+    net, updater = trained(**NAG, ema=0.2)
+    with updater.showing_result():
+        np.testing.assert_allclose(flat(net), average, atol=1e-5)
+    np.testing.assert_allclose(flat(net), path[-1], atol=1e-5)
+
+
+def test_a_scaled_loss_trains_alike_and_the_scale_grows():
+    scaler = LossScaler(scale=1024, growth_period=2)
+    assert np.array_equal(flat(trained(scaler, **NAG, clip_norm=0.5)[0]), flat(trained(**NAG, clip_norm=0.5)[0]))
+    assert (scaler.scale, scaler.clean_steps) == (4096, 1)
+
+
+class Scale(nn.HybridBlock):
+    """Multiplies by a float16 weight, which a CPU can do."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = self.params.get("weight", shape=(1,), dtype="float16", init="ones")
+
+    def hybrid_forward(self, F, x, weight):
+        return F.broadcast_mul(x.astype("float16"), weight).astype("float32")
+
+
+def test_real_float16_overflows_are_skipped_and_tiny_steps_add_up_in_the_master():
+    net, scaler = Scale(), LossScaler()
+    net.initialize()
+    updater = Updater(net, Settings(momentum=0, weight_decay=0), Cluster(mx.cpu()), scaler)
+    for _ in range(12):
+        feed(net, updater, [1.0])  # the gradient is 2, and float16 ends at 65,504
+        updater.step(1e-5)
+    assert (scaler.scale, int(updater.shared_state()["updates"])) == (2**14, 10)
+    assert updater.shared_state()["weights/weight"] == pytest.approx(1 - 10 * 2e-5, abs=1e-6)
+    assert net.weight.data().dtype == np.float16
+
+
+def test_endless_overflow_is_an_error():
+    with pytest.raises(EngineError, match="overflow at any loss scale"):
+        LossScaler(scale=2.0**-14).record(overflowed=True)
+
+
+def test_stored_state_does_not_depend_on_the_buckets(monkeypatch):
+    _, first = trained(optimizer="adam", ema=0.5)
+    monkeypatch.setattr(buckets, "BUCKET_ELEMENTS", 1)
+    net = line()
+    second = Updater(net, Settings(optimizer="adam", ema=0.5), Cluster(mx.cpu()))
+    second.restore(first.shared_state(), {})
+    assert (len(first.buckets), len(second.buckets)) == (1, 2)
+    np.testing.assert_equal(second.shared_state(), first.shared_state())
+
+
+def test_batchnorm_biases_can_learn_faster():
+    def step(scale):
+        mx.random.seed(0)
+        net = chain(nn.BatchNorm(in_channels=3), nn.Dense(1, in_units=3))
+        net.initialize(mx.init.Uniform(1))
+        net[1].bias.set_data(mx.nd.ones(1))
+        updater = Updater(net, Settings(bias_lr_scale=scale), Cluster(mx.cpu()))
+        feed(net, updater, INPUTS[0])
+        updater.step(0.1)
+        return net[0].beta.data().asnumpy(), net[0].gamma.data().asnumpy()
+
+    np.testing.assert_allclose(step(8), np.array(step(1)) * [[8], [1]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    u, values, v = np.linalg.svd(RANDOM.normal(size=shape), full_matrices=False)
+    values /= np.linalg.norm(values)
+    result = orthogonalize(mx.nd.array(u * values @ v)).asnumpy()
+    for _ in range(3):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    np.testing.assert_allclose(result, u * values @ v, atol=1e-4)
+    assert np.all(np.abs(values - 1) < 0.35)
+
+
+def test_muon_steps_normalised_filters_along_their_orthogonal_momentum():
+    net = nn.Conv2D(2, 2, in_channels=2, use_bias=False)
+    net.initialize()
+    updater = Updater(net, Settings(optimizer="muon", lr=0.5, muon_lr=0.2, muon_momentum=0.7), Cluster(mx.cpu()))
+    w, momentum = net.weight.data().asnumpy().reshape(2, 8), 0
+    for _ in range(2):
+        feed(net, updater, RANDOM.normal(size=(3, 2, 4, 4)))
+        gradient = net.weight.grad().asnumpy().reshape(2, 8)
+        updater.step(0.25)
+        momentum = 0.7 * momentum + gradient
+        w = w * np.sqrt(2) / np.linalg.norm(w) - 0.1 * orthogonalize(mx.nd.array(gradient + 0.7 * momentum)).asnumpy()
+    np.testing.assert_allclose(flat(net), w.ravel(), atol=1e-5)
+
+
+def test_the_2019_weight_decay_is_one_nth_of_ours():
+    assert make_optimizer(Settings(legacy_scaling=True), [], workers=8).wd == pytest.approx(8e-4)

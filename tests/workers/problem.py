@@ -1,0 +1,46 @@
+"""A small fixed problem for the programs beside this file. Each worker takes its share of every joined batch."""
+
+import mxnet as mx
+import numpy as np
+from mxnet.gluon import nn
+
+from engine.classify.losses import ClassLoss
+from engine.classify.metrics import make_metrics
+from engine.config.classifier import METRICS, Config
+from engine.library import Batch, Task
+
+RANDOM = np.random.default_rng(0)
+IMAGES, LABELS = RANDOM.normal(size=(6, 8, 3, 6, 6)), RANDOM.integers(0, 3, (6, 8))
+VAL_IMAGES, VAL_LABELS = RANDOM.normal(size=(11, 3, 6, 6)), np.arange(11) % 3
+
+
+def make_net(norm=False, dropout=False, seed=0):
+    mx.random.seed(seed)
+    net = nn.HybridSequential()
+    for _ in range(2):
+        net.add(nn.Conv2D(4, 3, use_bias=not norm), *[nn.BatchNorm()] * norm, nn.Activation("tanh"))
+    net.add(*[nn.Dropout(0.5)] * dropout, nn.Dense(3))
+    net.initialize(mx.init.Xavier())
+    net(mx.nd.array(IMAGES[0]))
+    return net
+
+
+def batch(images, labels):
+    return Batch((mx.nd.array(images),), (mx.nd.one_hot(mx.nd.array(labels), 3),))
+
+
+def make_task(net, cluster):
+    mine = slice(cluster.rank, None, cluster.size)
+    return Task(
+        name="problem",
+        net=net,
+        loss=ClassLoss(Config(), cluster, weights=lambda epoch: np.array([1, 2, 5])),
+        val_loss=ClassLoss(Config(), cluster),
+        metrics=make_metrics(METRICS, 3),
+        train_batches=lambda epoch, first: (
+            batch(x[mine], y[mine]) for x, y in zip(IMAGES[first:], LABELS[first:], strict=True)
+        ),
+        val_batches=lambda: [batch(VAL_IMAGES[mine], VAL_LABELS[mine])],
+        batches_per_epoch=len(IMAGES),
+        batch_size=8 // cluster.size,
+    )
