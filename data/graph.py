@@ -70,7 +70,7 @@ class Graph:
         cover = [round(side / self.view.crop_ratio) for side in self.view.size]
         # Cubic keeps the contrast of a small image's few pixels.
         method = types.INTERP_LINEAR if self.view.photo else types.INTERP_CUBIC
-        images = fn.resize(images, size=cover, mode="not_smaller", interp_type=method)
+        images = fn.resize(images, size=cover, mode="not_smaller", interp_type=method, antialias=True)
         return fn.crop(images, crop=self.view.size)
 
     def _shift(self, images: Node, pixels: int) -> Node:

@@ -110,6 +110,7 @@ def test_lists_as_people_save_them(cli, name, text):
         ("l.csv", "file,left,right\na.jpg,1,2", "give --label-column one of 'file', 'left', 'right'"),
         ("l.csv", "file,label\na.jpg,1\nb.jpg,", "line 3 has no label"),
         ("l.csv", "a.jpg,Cat\nb.jpg,cat", "are 'Cat' and 'cat' one class?"),
+        ("l.csv", "a.jpg,cat\nb.jpg,ｃａｔ.", "one class?"),
         ("l.csv", "x.jpg,1", "is --root right?"),
     ],
 )

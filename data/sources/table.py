@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,7 +130,8 @@ def _refuse_twin_classes(path: Path, classes: set[str]) -> None:
     seen: dict[str, str] = {}
     for name in sorted(classes):
         # Single letters are exempt: 'a' and 'A' are two classes of handwriting.
-        if (twin := seen.setdefault(name.casefold(), name)) != name and len(name) > 1:
+        bare = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).casefold().rstrip(".")
+        if (twin := seen.setdefault(bare, name)) != name and len(name) > 1:
             raise DataError(f"{path}: are {twin!r} and {name!r} one class? Spell them alike, or less alike")
 
 
