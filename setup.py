@@ -20,7 +20,12 @@ setup(
     packages=find_packages(include=[*ROOMS, *(f"{room}.*" for room in ROOMS)]),
     py_modules=["train_cifar"],
     include_package_data=False,  # users' records land in data/
-    package_data={"configs": ["*.yaml"], "launch": ["*.sbatch"], "launch.byteps_build": ["Makefile", "*/*.h"]},
+    package_data={
+        "configs": ["*.yaml"],
+        "launch": ["*.sbatch"],
+        "launch.byteps_build": ["Makefile", "*/*.h"],
+        "net.fused": ["*.cc", "*.h"],
+    },
     install_requires=[
         *stack["GPU_STACK" if stack["wants_gpu"]() else "CPU_STACK"],
         "numpy==1.23.5",  # MXNet uses np.bool

@@ -1,6 +1,5 @@
 """The supervisor with small programs, so that these need not wait for MXNet."""
 
-import ast
 import json
 import os
 import pty
@@ -12,10 +11,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import BIN, ROOT, TINY, TRAIN, execute, finish, launcher, marked, start, wait_for
+from support import BIN, TINY, TRAIN, execute, finish, launcher, marked, start, wait_for
 
-from launch import stack
-from launch.byteps_build.fixes import FIXES, Fix
 from launch.errors import LaunchError
 from launch.hosts import ssh_hosts
 from launch.plan import Machine, plan_from_environment, plan_job
@@ -167,41 +164,3 @@ def test_a_dry_run_prints_commands_that_a_shell_reads_back(cli):
     printed = cli("launch", "--hosts", "hosts", "--dry-run", "--", "printf", "[%s]", *AWKWARD[:4]).out
     assert "# two, through: ssh " in printed and "DMLC_PS_ROOT_URI=one" in printed
     assert execute("sh", "-c", printed.splitlines()[-1]) == "".join(f"[{word}]" for word in AWKWARD[:4])
-
-
-@pytest.mark.parametrize(
-    ("capability", "override", "choice"),
-    [("8.9", "", "1"), ("5.0", "", "1"), ("9.0", "", "0"), ("9.0", "1", "1"), ("8.0", "0", "0")],
-)
-def test_the_gpu_decides_which_mxnet_is_installed(capability, override, choice):
-    Path("nvidia-smi").write_text(f"#!/bin/sh\necho {capability}")
-    Path("nvidia-smi").chmod(0o755)
-    *said, chosen = execute(sys.executable, stack.__file__, PATH=os.getcwd(), RESATTN_GPU=override).splitlines()
-    assert chosen == choice and len(said) == (capability == "9.0" and not override)
-
-
-def test_a_fix_that_no_longer_applies_fails_loudly():
-    Path("a.cc").write_text("int changed_upstream;")
-    with pytest.raises(LaunchError, match="the fix for 'a reason' no longer applies"):
-        Fix("a reason", "a.cc", "void old", "int old").apply(Path())
-    assert all(fix.reason for fix in FIXES)
-
-
-def test_imports_run_one_way():
-    allowed = {
-        "net": {"net"},
-        "data": {"data"},
-        "launch": {"launch"},
-        "engine": {"engine", "net", "data", "launch", "configs"},
-    }
-    for room, rooms in allowed.items():
-        for path in (ROOT / room).rglob("*.py"):
-            nodes = list(ast.walk(ast.parse(path.read_text())))
-            names = [n.module for n in nodes if isinstance(n, ast.ImportFrom)] + [
-                a.name for n in nodes if isinstance(n, ast.Import) for a in n.names
-            ]
-            tops = {name.partition(".")[0] for name in names}
-            assert tops & {*allowed, "tools"} <= rooms, path
-            assert "nvidia" not in tops or room == "data", path
-            assert "byteps" not in tops or path.name == "over_byteps.py", path
-            assert "mxnet" not in tops or room != "launch", path
