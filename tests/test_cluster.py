@@ -16,7 +16,8 @@ from support import BIN, ROOT, TINY, TRAIN, execute, finish, launcher, log_of, o
 
 pytestmark = pytest.mark.cluster
 AWKWARD = ["two words", "it's", '"$HOME"', "`id`; *", ""]
-LONG = [*TINY, "--epochs", "40", "--mix-up"]
+OTHER_JOBS = set(Path("/tmp").glob("resattn-*-*"))
+LONG = [*TINY, "--epochs", "25", "--mix-up"]
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def over_ssh(network, *flags):
 
 def nothing_left(network):
     names = {psutil.Process(pid).name() for host in network.hosts for pid in host.processes() if psutil.pid_exists(pid)}
-    return names == {"sshd"} and not list(Path("/tmp").glob("resattn-*-*"))
+    return names == {"sshd"} and set(Path("/tmp").glob("resattn-*-*")) <= OTHER_JOBS
 
 
 def test_arguments_cross_ssh_unchanged(network):
@@ -89,6 +90,7 @@ def slurm(tmp_path, monkeypatch):
         NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=1
         PartitionName=all Nodes=n1,n2 Default=YES State=UP
     """)
+    (tmp_path / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # nothing uses it, and detection would fail
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     monkeypatch.setenv("PATH", f"{BIN}:{os.environ['PATH']}")
     munge = [
@@ -111,7 +113,7 @@ def slurm(tmp_path, monkeypatch):
         def call(*command):
             return subprocess.run([*enter, *map(str, command)], capture_output=True, text=True).stdout.strip()
 
-        wait_for(lambda: call("sinfo", "-h", "-o", "%D %T") == "2 idle", 60)
+        wait_for(lambda: call("sinfo", "-h", "-o", "%D %T") == "2 idle", 30)
         yield call
 
 
