@@ -93,6 +93,8 @@ class Encoding:
             if entries and not count:
                 raise DataError(f"{lst}: none of its images could be read from {root}")
             publish([writer])
+        except OSError as error:
+            raise DataError(f"{error.filename or writer.path}: {error.strerror}") from error
         finally:
             writer.discard()
         return writer.path, count

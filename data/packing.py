@@ -37,6 +37,8 @@ class Packer:
             manifest = self._describe(source, splits)
             writers = [writer for split in splits.values() for writer in split.writers]
             publish(writers, (Path(f"{prefix}.json"), manifest.to_json()))
+        except OSError as error:
+            raise DataError(f"{error.filename or prefix}: {error.strerror}") from error
         finally:
             for split in splits.values():
                 for writer in split.writers:

@@ -31,7 +31,7 @@ def examine() -> Iterator[Finding]:
     yield _suitability()
     yield _in_process("MXNet", "step", "reinstall resattn in a new venv; on a GPU, check the driver with nvidia-smi")
     yield _in_process("DALI", "batch", "pip install --force-reinstall --no-deps nvidia-dali-cuda110==1.34.0")
-    launcher = [sys.executable, "-m", "tools", "launch", "-n", "1", "--servers", "1", "--timeout", "60", "--"]
+    launcher = [sys.executable, "-I", "-m", "tools", "launch", "-n", "1", "--servers", "1", "--timeout", "60", "--"]
     yield _in_process("BytePS", "push_pull", "resattn install-byteps", launcher)
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     yield Finding("Open files", files >= 1024 or files < 0, f"{files} at most", "ulimit -n 1024")
@@ -66,7 +66,7 @@ def _suitability() -> Finding:
 
 
 def _in_process(subject: str, probe: str, remedy: str, launcher: list[str] | None = None) -> Finding:
-    command = [*(launcher or []), sys.executable, "-m", "engine.doctor", probe]
+    command = [*(launcher or []), sys.executable, "-I", "-m", "engine.doctor", probe]
     try:
         answer = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_SECONDS, check=False

@@ -20,7 +20,7 @@ from engine.config.classifier import Config
 from engine.config.option import Option, options_of
 from engine.config.parsing import overlay, read_by_option, show, to_plain, to_yaml
 from engine.errors import EngineError
-from engine.record.checkpoint import replace_file
+from engine.record.files import replace_file
 from launch.leftovers import end_with_parent
 
 _FIXED = ("save_dir", "log_dir", "resume", "monitor")
@@ -153,7 +153,7 @@ class Search:
         folder.mkdir(exist_ok=True)
         (folder / "trial.yaml").write_text(to_yaml(self.config_for(trial.params)), encoding="utf-8")
         flags = [f"--config={folder / 'trial.yaml'}", f"--save-dir={folder}", f"--log-dir={folder}"]
-        command = [*self.launcher, sys.executable, "-m", "tools", "train", *flags]
+        command = [*self.launcher, sys.executable, "-I", "-m", "tools", "train", *flags]
         values = []
         with (folder / "console.txt").open("w") as console:
             process = subprocess.Popen(command, stdout=console, stderr=console, preexec_fn=end_with_parent)

@@ -13,7 +13,6 @@ from net.errors import NetError
 
 PUBLISHED = {
     "resnet18_v1b": "timm/resnet18.a1_in1k",
-    "resnet34_v1b": "timm/resnet34.a1_in1k",
     "resnet50_v1b": "timm/resnet50.a1_in1k",
 }
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)

@@ -12,10 +12,8 @@ RICH = "--epochs 3 --mix-up --cutmix --ema 0.9 --optimizer adamw --accumulate 2 
 
 
 def rewind(source, folder, checkpoint):
-    """What a run killed some time after this checkpoint leaves: its log and links have gone further."""
+    """What a run killed some time after this checkpoint leaves: its metrics and links have gone further."""
     shutil.copytree(source, folder, symlinks=True)
-    shutil.copy(next(Path("logs").iterdir()), f"{folder}.log")
-    Path(folder, "run.json").write_text(f'{{"log": "{folder}.log"}}')
     for path in Path(folder, "checkpoints").iterdir():
         if path.name > checkpoint:
             path.rename(path.with_name(f".{path.name}.part"))
@@ -30,6 +28,7 @@ def rewind(source, folder, checkpoint):
 )
 def test_resuming_in_mid_epoch_or_at_its_end_gives_the_same_bits(train, flags):
     train("whole", *flags, "--save-period", 1)
+    log = log_of("whole")
     for checkpoint in "epoch-0001", "epoch-0001.33333333":
         rewind("whole", checkpoint[6:], checkpoint)
         assert (
@@ -38,7 +37,7 @@ def test_resuming_in_mid_epoch_or_at_its_end_gives_the_same_bits(train, flags):
         )
         assert outcome(checkpoint[6:]) == outcome("whole")
     train("branch", *flags, "--resume", "whole/checkpoints/epoch-0000.66666666")
-    assert outcome("branch") == outcome("whole")
+    assert outcome("branch") == outcome("whole") and log_of("whole") == log
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 75)])

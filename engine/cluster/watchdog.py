@@ -16,18 +16,18 @@ class Watchdog:
         except ValueError:
             raise EngineError(f"{TIMEOUT} is {os.environ[TIMEOUT]!r}, and takes seconds") from None
         self._progress = 0
-        self._done = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def note_progress(self) -> None:
         self._progress += 1
 
     def stop(self) -> None:
-        self._done.set()
+        """Stop judging, and go on beating, since the program may have more to do alone."""
+        self._timeout = float("inf")
 
     def _watch(self) -> None:
         seen, since = -1, time.monotonic()
-        while not self._done.wait(BEAT_SECONDS if seen >= 0 else 0):
+        while True:
             beat(self._progress)
             if self._progress != seen:
                 seen, since = self._progress, time.monotonic()
@@ -35,3 +35,4 @@ class Watchdog:
                 cause = "a worker or server is dead, frozen, cut off or never arrived"
                 print(f"resattn: no progress for {self._timeout:g} s: {cause}", file=sys.stderr, flush=True)
                 os._exit(STALLED)
+            time.sleep(BEAT_SECONDS)

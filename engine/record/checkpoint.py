@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.errors import EngineError
+from engine.record.files import sync_folder, write_synced
 
 FORMAT = 1
 INFO, WEIGHTS, SUMS = "checkpoint.json", "net.params", "SHA256SUMS"
@@ -35,7 +35,7 @@ class Checkpoint:
             shutil.rmtree(draft, ignore_errors=True)
             draft.mkdir(parents=True)
             for name, content in {**self.files, SUMS: sums.encode()}.items():
-                _write_synced(draft / name, content)
+                write_synced(draft / name, content)
             sync_folder(draft)
             draft.rename(self.path)
             sync_folder(self.path.parent)
@@ -72,24 +72,3 @@ def find_checkpoint(name: str | Path, link: str = "best") -> Path:
     raise EngineError(
         f"{name}: " + ("neither a checkpoint nor a run that has one" if path.exists() else "no such folder")
     )
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.part")
-    _write_synced(draft, content)
-    draft.replace(path)
-
-
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _write_synced(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

@@ -20,9 +20,8 @@ from engine.record.checkpoint import (
     DamagedError,
     find_checkpoint,
     read_checkpoint,
-    replace_file,
-    sync_folder,
 )
+from engine.record.files import replace_file, sync_folder
 from launch.protocol import JOB, RESTART
 
 RUNS = Path("runs")
@@ -52,7 +51,9 @@ class RunFolder:
         except BaseException:
             self.close()
             raise
-        self._earlier_log = _read_json(self.path / RUN_FILE).get("log") if continuing else None
+        earlier = _read_json(self.path / RUN_FILE) if continuing else {}
+        # A copied folder gets a log of its own, or it would rewrite the original's.
+        self._earlier_log = earlier["log"] if earlier.get("folder") == str(self.path.resolve()) else None
         if self.start:
             self.notes.append(f"Resuming from {self.start.path}")
         elif continuing:
@@ -61,7 +62,7 @@ class RunFolder:
     def begin(self, best: str | None) -> None:
         """Bring the log, the metrics and the links to where `start` left them."""
         self.log = Path(self._earlier_log) if self._earlier_log else self._new_log()
-        run = {"log": str(self.log.absolute()), "job": os.environ.get(JOB)}
+        run = {"folder": str(self.path.resolve()), "log": str(self.log.absolute()), "job": os.environ.get(JOB)}
         replace_file(self.path / RUN_FILE, json.dumps(run).encode())
         replace_file(self.path / "config.yaml", to_yaml(self._settings).encode())
         self.log.parent.mkdir(parents=True, exist_ok=True)

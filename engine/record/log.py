@@ -11,6 +11,7 @@ from engine.config.settings import Settings
 from engine.loop.events import Listener, Report
 from engine.loop.state import RunState
 from engine.loop.task import Task
+from engine.record.files import append_line
 from engine.update.schedule import peak_rate
 
 
@@ -19,8 +20,7 @@ class TextLog(Listener):
         self._path, self._headline, self._period = path, headline, period
 
     def write(self, line: str) -> None:
-        with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
-            print(line, file=file)
+        append_line(self._path, line)
         tqdm.write(line)
         sys.stdout.flush()
 

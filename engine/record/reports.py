@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tqdm import tqdm
 
 from engine.loop.events import Listener, Report
 from engine.loop.task import Progress, Task
+from engine.record.files import append_line
 
 
 class JsonLines(Listener):
@@ -22,8 +24,7 @@ class JsonLines(Listener):
         record |= {
             k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.pop("values").items()
         }
-        with self._path.open("a") as file:
-            print(json.dumps(record), file=file)
+        append_line(self._path, json.dumps(record))
 
 
 class TensorBoard(Listener):
@@ -46,7 +47,8 @@ class TensorBoard(Listener):
         self._writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        with suppress(OSError):  # a full disk is reported by whatever matters more
+            self._writer.close()
 
 
 class ProgressBar(Listener):

@@ -11,7 +11,7 @@ import mxnet as mx
 import numpy as np
 
 from engine.errors import EngineError
-from engine.record.checkpoint import replace_file
+from engine.record.files import replace_file
 from engine.record.params import dump_arrays
 from engine.trained.model import TrainedModel
 
