@@ -1,0 +1,40 @@
+"""python -m benchmarks [NAME ...] [--rounds N] [--data PREFIX]"""
+
+import argparse
+import importlib
+import platform
+import re
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import Bench
+from engine import process
+
+USUAL = ("trainer", "exchange", "scaling", "reading", "startup")
+ON_REQUEST = ("packing", "compression", "link", "memory", "drill", "fast", "longtail")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"Usual: {', '.join(USUAL)}. Others: {', '.join(ON_REQUEST)}."
+    )
+    parser.add_argument("names", nargs="*", default=USUAL, metavar="NAME")
+    parser.add_argument("--rounds", type=int, default=3, help="times that each contender runs, in turn")
+    parser.add_argument(
+        "--data", type=Path, default=Path("data/cifar10"), help="real CIFAR-10, where accuracy is measured"
+    )
+    args = parser.parse_args()
+    if unknown := set(args.names) - {*USUAL, *ON_REQUEST}:
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    process.prepare()
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{processor[0]}, {len(processor)} cores, Python {platform.python_version()}. Medians (lowest to highest).")
+    for name in args.names:
+        module = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n== {name}: {str(module.__doc__).splitlines()[0]}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            module.run(Bench(Path(folder), args.rounds, args.data.absolute()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""cifar10-fast on a seed a round, and without its masks, against plain Gluon's time for 11,000 images."""
+
+import time
+from pathlib import Path
+
+from benchmarks.harness import RESATTN, STEPS, Bench, history, peer, show
+
+BUDGET_IMAGES = 11_000
+FIRST_SEED = 101  # the recipe was chosen on seed 0, and on a split of the training images
+WITHOUT_MASKS = ["--masks", 0]
+
+
+def run(bench: Bench) -> None:
+    trials: list[list[object]] = [["--seed", FIRST_SEED + n] for n in range(bench.rounds)]
+    for flags in [*trials, [*trials[0], *WITHOUT_MASKS]]:
+        measure(bench, flags)
+
+
+def measure(bench: Bench, flags: list[object]) -> None:
+    before = bench.run(*peer("gluon_loop", STEPS, "cpu")).answer
+    folder = Path("runs", f"cifar10-fast-{time.time_ns()}").absolute()  # kept, for `resattn curves` and `masks`
+    recipe = ["--config", "cifar10-fast", "--data", bench.cifar10, "--save-dir", folder]
+    spent = bench.run(*RESATTN, "train", *recipe, *flags).cpu_seconds
+    budget = BUDGET_IMAGES / max(before, bench.run(*peer("gluon_loop", STEPS, "cpu")).answer)
+    show(f"{' '.join(map(str, flags))}: last accuracy in %", [100 * history(folder)[-1]["val_accuracy"]])
+    show(f"  {spent:.0f} CPU-seconds over the budget of {budget:.0f}", [spent / budget])

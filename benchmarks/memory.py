@@ -1,0 +1,41 @@
+"""Resident memory at steps 200 and 2,000 on two workers, and Attention-92 under `ulimit -n 1024`."""
+
+import psutil
+
+from benchmarks.harness import CORES, RESATTN, Bench, history, launched, show
+
+
+def run(bench: Bench) -> None:
+    flags = ["--data", bench.noise(1600, 8), "--width", 0.125, "-b", 8, "--mix-up", "--lr", 0.001, "--steps", 2100]
+    resident: dict[str, list[int]] = {}
+    with bench.start(*launched(), *RESATTN, "train", *flags, cores=CORES) as job:
+        assert job.stdout
+        for line in job.stdout:
+            if line.startswith(("[Epoch 1]", "[Epoch 19]")):  # of 100 steps each
+                for process in psutil.Process(job.pid).children(recursive=True):
+                    if role := process.environ().get("DMLC_ROLE"):
+                        resident.setdefault(f"{role} {process.environ().get('DMLC_WORKER_ID', '')}", []).append(
+                            process.memory_info().rss
+                        )
+    for name, (early, late) in resident.items():
+        show(
+            f"{name.strip()}: {early / 2**20:.0f} MB at step 200, and at step 2,000 this times that", [late / early], 3
+        )
+
+    limited = ["sh", "-c", 'ulimit -n 1024; exec "$@"', "-"]
+    flags = [
+        "--data",
+        bench.noise(64),
+        "--num-layers",
+        92,
+        "-b",
+        4,
+        "--steps",
+        3,
+        "--lr",
+        0.001,
+        "--save-dir",
+        folder := bench.new_run(),
+    ]
+    bench.run(*limited, *launched(), *RESATTN, "train", *flags, cores=CORES)
+    show("steps of full-width Attention-92 on two workers", [history(folder)[-1]["step"]], 0)

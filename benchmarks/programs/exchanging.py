@@ -1,0 +1,42 @@
+"""Exchange Attention-56's gradients, by the stock trainer or ours: seconds and bytes sent a step, and idle CPU."""
+
+import json
+import sys
+import time
+
+import mxnet as mx
+import psutil
+
+from engine.library import Settings, open_cluster
+from engine.update.updater import Updater
+from net.blocks import named_parameters
+from net.zoo import Architecture
+
+if __name__ == "__main__":
+    kind, steps = sys.argv[1], int(sys.argv[2])
+    settings = Settings(compression="none" if kind == "stock" else kind)
+    with open_cluster(settings) as cluster:
+        net = Architecture("attention", 10).build((32, 32), cluster.device)
+        if kind == "stock":
+            from byteps.mxnet import DistributedTrainer
+
+            exchange = DistributedTrainer(net.collect_params(), "nag", {}).allreduce_grads
+        else:
+            exchange = Updater(net, settings, cluster).exchange
+        for parameter in named_parameters(net).values():
+            if parameter.grad_req != "null":
+                parameter.grad()[:] = mx.nd.random.normal(shape=parameter.shape, ctx=cluster.device)
+        for count in 1, steps:
+            cluster.gather(b"")
+            start, sent = time.perf_counter(), psutil.net_io_counters().bytes_sent
+            for _ in range(count):
+                exchange()
+                mx.nd.waitall()
+        answer = {
+            "seconds": (time.perf_counter() - start) / steps,
+            "bytes": (psutil.net_io_counters().bytes_sent - sent) / steps,
+        }
+        busy = time.process_time()
+        time.sleep(1)
+        if cluster.rank == 0:
+            print(json.dumps({**answer, "idle": time.process_time() - busy}))
