@@ -4,6 +4,7 @@ DALI's reader and random operators hold state, so each epoch gets a pipeline of 
 (seed, rank, epoch). Resuming builds the same one and skips the batches that were used.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -121,6 +122,8 @@ class Loader:
         return read
 
     def _run(self, pipeline: Pipeline, images: int, origin: str, first: int = 0) -> Batches:
+        # Each pipeline has new threads, and glibc would keep what the last one's have freed.
+        ctypes.CDLL(None).malloc_trim(0)
         pipeline.build()
         for number, start in enumerate(range(0, images, self.batch_size)):
             try:
