@@ -145,7 +145,8 @@ class Agent:
             os.close(key.fd)
 
     def _report_exits(self) -> None:
-        for name, process in list(self._running.items()):
+        # Workers first: a server may fall over a dead worker in the same instant.
+        for name, process in sorted(self._running.items(), key=lambda item: item[0] not in self._workers):
             if (status := process.poll()) is not None:
                 kill_groups([process.pid])  # whatever it left running
                 self._groups.remove(process.pid)
