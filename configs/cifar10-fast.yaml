@@ -1,21 +1,28 @@
+# CIFAR-10 in about a quarter of an hour on one CPU core; docs/performance.md has its accuracy and cost.
+# The ideas are those of Keller Jordan's airbench (arXiv 2404.00498) and his Muon optimizer.
+data: data/cifar10
 model: attention_mini
 whiten: true
 identity_init: true
 output_scale: 0.111
+mean: auto
+std: auto
+
+epochs: 8
+size_schedule: [16, 24, 24, 24]
+batch_size: 500
+shift: 2
+alternate_mirror: true
+epsilon: 0.18
+
 optimizer: muon
-muon_lr: 0.14
-lr: 0.7
+muon_lr: 0.22
+lr: 1.2
 momentum: 0.85
 bias_lr_scale: 30
 weight_decay: 2e-5
 schedule: linear
 warmup_epochs: 0
-batch_size: 250
-epochs: 3
-shift: 2
-alternate_mirror: true
-epsilon: 0.18
-val_period: 0
-mean: auto
-std: auto
+
+val_period: 2
 workers: 1
