@@ -31,7 +31,9 @@ setup(
         "numpy==1.23.5",  # MXNet uses np.bool
         "nvidia-dali-cuda110==1.34.0",  # the last whole wheel on PyPI
         "gluoncv==0.10.5.post0",
-        "opencv-python==4.11.0.86",  # GluonCV's; unpinned, pip backtracks for long
+        "opencv-python==4.11.0.86",  # GluonCV's, as are the next two; unpinned, pip backtracks for long
+        "pandas<3",
+        "scipy<1.16",
         "setuptools==65.5.0",  # reads the metadata of BytePS's source release
         "wheel",
         "filelock",

@@ -38,7 +38,7 @@ if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
     # Both builds install as `mxnet`, so the other one must go first.
     other=$([ "$RESATTN_GPU" = 1 ] && echo mxnet || echo mxnet-cu112)
     if .venv/bin/pip show -q "$other" 2>/dev/null; then .venv/bin/pip uninstall -q -y mxnet mxnet-cu112; fi
-    .venv/bin/pip install -q --disable-pip-version-check --log .venv/pip.log -e '.[test]' 2>/dev/null ||
+    .venv/bin/pip install -q --disable-pip-version-check --progress-bar off --log .venv/pip.log -e '.[test]' 2>/dev/null ||
         fail "pip failed: $(grep ERROR .venv/pip.log | tail -n 1); see .venv/pip.log"
     echo "$wanted" > .venv/installed
 fi
