@@ -41,7 +41,7 @@ class _Residual(HybridBlock):
 def get_attention_mini(
     classes: int = 10, width: float = 1.0, masks: bool = True, output_scale: float = 1.0
 ) -> Classifier:
-    """For images of 14 pixels or more. The first layer is meant for `whiten`."""
+    """For images of 15 pixels or more. The first layer is meant for `whiten`."""
     features = chain(nn.Conv2D(2 * 3 * _PATCH**2, _PATCH, use_bias=False), nn.Activation("relu"))
     for stage, (channels, depth) in enumerate(_STAGES):
         channels = max(8, 8 * round(channels * width / 8))

@@ -167,13 +167,13 @@ def test_the_speed_recipes_parts_reach_the_net(train):
     assert view["size"] == [18, 18] and view["mean"] == pytest.approx([120] * 3, abs=1)
 
 
-def test_early_epochs_see_smaller_images(shapes):
+def test_early_epochs_see_other_sizes(shapes):
     from engine.classify.training import make_task
     from engine.cluster.interface import Cluster
 
-    task = make_task(Config(data=shapes, model="attention_mini", size_schedule=(14, 15)), Cluster(mx.cpu()))
+    task = make_task(Config(data=shapes, model="attention_mini", size_schedule=(20, 15)), Cluster(mx.cpu()))
     assert [next(iter(task.train_batches(epoch, 0))).inputs[0].shape[2:] for epoch in range(3)] == [
-        (14, 14),
+        (20, 20),
         (15, 15),
         (16, 16),
     ]
@@ -182,7 +182,7 @@ def test_early_epochs_see_smaller_images(shapes):
 def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
     # Nothing tells these classes apart, so the net can only learn how much each counts.
     images, labels = (
-        [photo(16, 16).point(lambda level: 100 + level // 4)] * 200,
+        [photo(16, 16)] * 200,
         np.random.default_rng(0).permutation([0] * 180 + [1] * 20),
     )
     write_records("tail_train.rec", images, labels)
@@ -195,7 +195,7 @@ def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
         ("--loss-weighting decaying --balance-decay 0.2", [0.1, 0.1], 0.224),
         ("--class-weights 1,18", [0.1, 0.1], 0.667),
     ]:
-        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 20 --batch-norm frozen --momentum 0 --lr 0.01"
+        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 20 --batch-norm frozen --optimizer adam --betas 0.3,0.99 --lr 0.02"
         train(flags, *flags.split(), *common.split())
         assert [sum(record["train_confusion"][1]) / 200 for record in records(flags)] == pytest.approx(
             drawn, abs=0.08

@@ -92,7 +92,7 @@ class Loop:
             return
         self._read_queued()
         if not self.updater.is_finite():
-            self._diverge("the weights")
+            self._diverge("a weight or BatchNorm statistic")
         self._count_time(training=True)
         improved = due.report and self._report(due)
         finished = self.state.is_finished(self.settings)

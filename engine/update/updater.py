@@ -89,7 +89,9 @@ class Updater:
             self._publish()
 
     def is_finite(self) -> bool:
-        return _all_finite([bucket.weights for bucket in self.buckets])
+        """Whether the weights, and every rank's statistics, are fit to be saved."""
+        statistics = [self._cluster.sum("statistics", self._statistics.read())] if self._statistics else []
+        return _all_finite([*(bucket.weights for bucket in self.buckets), *statistics])
 
     def shared_state(self) -> Arrays:
         """What all ranks hold alike, by parameter, so that it does not depend on the buckets' sizes."""
