@@ -21,7 +21,7 @@ IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 @dataclass(frozen=True)
 class Loaded:
     copied: list[str]
-    fresh: list[str]  # in the net, and left as initialised
+    fresh: list[str]  # in the net, and not in the file
     unused: list[str]  # in the file, with no place in the net
 
     def __str__(self) -> str:
@@ -29,7 +29,7 @@ class Loaded:
 
 
 def load_matching(net: Block, arrays: dict[str, np.ndarray], origin: str, keep_head: bool) -> Loaded:
-    """Copy every array whose name and shape fit."""
+    """Copy every array whose name and shape fit. A new head starts at zero."""
     parameters = named_parameters(net)
     head = [] if keep_head else head_of(net)
     copied = [
@@ -43,6 +43,9 @@ def load_matching(net: Block, arrays: dict[str, np.ndarray], origin: str, keep_h
         )
     for name in copied:
         parameters[name].set_data(mx.nd.array(arrays[name], dtype=parameters[name].dtype))
+    for parameter in head_of(net):
+        if parameter not in map(parameters.get, copied):
+            parameter.set_data(mx.nd.zeros(parameter.shape))  # a short run would not outgrow a random head's noise
     return Loaded(copied, [n for n in parameters if n not in copied], [n for n in arrays if n not in copied])
 
 
