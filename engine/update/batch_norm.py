@@ -64,7 +64,10 @@ class _MeanOverRanks(mx.autograd.Function):
 class Statistics:
     """A net's running means and variances as one flat array."""
 
-    def __init__(self, net: Block) -> None:
+    def __init__(self, net: Block, gradients: list[NDArray]) -> None:
+        # oneDNN's BatchNorm writes its statistics in the backward pass, and a static graph hides that from
+        # MXNet's engine. Reading a piece of each gradient makes the engine wait for the pass.
+        self._guards = [gradient[:1] for gradient in gradients]
         live = [norm for norm in batch_norms(net) if not norm._kwargs["use_global_stats"]]
         self._arrays = [each.data() for norm in live for each in (norm.running_mean, norm.running_var)]
 
@@ -72,7 +75,7 @@ class Statistics:
         return bool(self._arrays)
 
     def read(self) -> NDArray:
-        return mx.nd.concat(*self._arrays, dim=0)
+        return mx.nd.concat(*self._arrays, *self._guards, dim=0)[: -len(self._guards)]
 
     def write(self, flat: NDArray) -> None:
         start = 0

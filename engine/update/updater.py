@@ -34,7 +34,7 @@ class Updater:
         self._optimizer = make_optimizer(settings, self.buckets, cluster.size)
         self._trainer = cluster.make_trainer(masters, self._optimizer, settings)
         self._moments = self._create_moments()
-        self._statistics = Statistics(net)
+        self._statistics = Statistics(net, [bucket.gradient for bucket in self.buckets])
         self._averages = [bucket.weights.copy() for bucket in self.buckets] if settings.ema else []
         self._average_statistics = self._statistics.read() if settings.ema and self._statistics else None
         self._updates = 0
