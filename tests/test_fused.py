@@ -74,6 +74,13 @@ def test_winograd_convolutions_with_a_residual(shape, channels):
     assert_same(chain(convolution(shape[1]), convolution(channels, 3), residual), shape)
 
 
+@given(st.integers(1, 9), st.integers(2, 14), st.integers(2, 19), st.sampled_from([16, 48, 128]), st.booleans())
+def test_convolutions_with_their_pool(images, height, width, channels, round_up):
+    pool = nn.MaxPool2D(2, 2, ceil_mode=round_up)
+    net = chain(convolution(16), convolution(channels, 3), pool, convolution(3))
+    assert_same(net, (images, 3, height, width))
+
+
 LAYERS = {
     "norm": lambda: [nn.BatchNorm(momentum=0.7)],
     "norm without scale": lambda: [nn.BatchNorm(scale=False)],
@@ -114,7 +121,7 @@ def test_a_net_with_other_convolutions_is_left_alone():
 
 
 def test_three_threads_give_the_same():
-    chosen = "winograd or each_layer or whole_nets"
+    chosen = "winograd or their_pool or each_layer or whole_nets"
     threads = "import mxnet, pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"  # MXNet reads the count at import
     assert " passed" in execute(
         sys.executable,

@@ -51,7 +51,6 @@ def _compile(library: Path, mxnet: Path) -> None:
             *_FLAGS.split(),
             f"-I{mxnet}/include",
             *map(str, sources),
-            "-lm",
             "-o",
             str(draft),
         ]

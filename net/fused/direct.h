@@ -20,7 +20,7 @@ class DirectConvolution {
     const Panels weights = Pack(filters_.Transposed(), Shared().Get(Panels::Size(depth_, y_.channels)));
     InShares(y_.Pixels(), [&](long, long first, long end) {
       for (long at = first; at < end; at += kBlock) {
-        Multiply(Patches(at, std::min(+kBlock, end - at)), weights, residual.Pixel(at), y_.Pixel(at),
+        Multiply(Patches(at, std::min(+kBlock, end - at)), weights, {y_.Pixel(at), residual.Pixel(at), y_.channels},
                  Next(pointwise_ ? x_ : Map{}, at), Next(residual.data ? residual : y_, at));
       }
     });
@@ -42,10 +42,10 @@ class DirectConvolution {
         if (dfilters) {
           const Matrix patches = Patches(at, dy.rows);
           const Matrix &left = by_output ? dy : patches, &right = by_output ? patches : dy;
-          Multiply(left.Transposed(), Pack(right, block), at == first * area ? nullptr : sum, sum,
+          Multiply(left.Transposed(), Pack(right, block), {sum, at == first * area ? nullptr : sum, right.columns},
                    Next(y_, at), Next(pointwise_ ? dx : Map{}, at - kBlock));
         }
-        if (dx.data) Multiply(dy, weights, nullptr, pointwise_ ? dx.Pixel(at) : block, Next(pointwise_ ? x_ : Map{}, at));
+        if (dx.data) Multiply(dy, weights, {pointwise_ ? dx.Pixel(at) : block, nullptr, depth_}, Next(pointwise_ ? x_ : Map{}, at));
         if (dx.data && !pointwise_) Scatter(block, at, dy.rows, dx);
       }
     });
@@ -55,7 +55,7 @@ class DirectConvolution {
   }
 
  private:
-  static constexpr long kBlock = 16 * kTileRows;  // pixels
+  static constexpr long kBlock = 96;  // pixels
 
   // The block after the one at this pixel. Fetching past the end does no harm.
   static Lookahead Next(const Map& map, long pixel) { return {map.Pixel(pixel + kBlock), kBlock * map.channels}; }

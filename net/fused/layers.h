@@ -5,12 +5,18 @@
 
 #include "maps.h"
 
-// glibc has a vector form, and declares it only under -ffast-math.
-extern "C" float expf(float) noexcept __attribute__((simd("notinbranch")));
-
 namespace fused {
 
-inline float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
+// e^x as 2^n e^rest, to a few parts in 10^7. A call to libm would cost more than the rest of its loop.
+inline float Exp(float x) {
+  x = x < -40 ? -40 : x > 40 ? 40 : x;  // or products would reach the slow denormal numbers
+  const float rounder = 0x1.8p23f, shifted = x * 1.44269504f + rounder;  // leaves n in the lowest bits
+  const float rest = x - (shifted - rounder) * 0.693147181f;
+  const float series = 1 + rest * (1 + rest * (1 / 2.f + rest * (1 / 6.f + rest * (1 / 24.f + rest * (1 / 120.f + rest * (1 / 720.f))))));
+  return series * __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, shifted) + 127) << 23);
+}
+
+inline float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }
 
 // Activations that follow a BatchNorm. Each passes a NaN on.
 struct Identity {
@@ -22,7 +28,7 @@ struct Relu {
   static float Back(float x, float dy) { return x > 0 ? dy : 0; }
 };
 struct Gelu {
-  static float Density(float x) { return 0.39894228f * expf(std::max(-0.5f * x * x, -80.f)); }
+  static float Density(float x) { return 0.39894228f * Exp(-0.5f * x * x); }
   // The normal distribution function, to 1e-7 (Abramowitz and Stegun, 26.2.17).
   static float Share(float x, float density) {
     const float t = 1 / (1 + 0.2316419f * std::abs(x));

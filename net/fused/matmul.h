@@ -12,12 +12,14 @@ namespace fused {
 
 #ifdef __AVX512F__
 constexpr long kLanes = 16;
-#else
+#elif defined(__AVX__)
 constexpr long kLanes = 8;
+#else
+constexpr long kLanes = 4;
 #endif
 using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
-constexpr long kTileRows = 6, kTileColumns = 2 * kLanes;  // twelve accumulators, in registers
-constexpr long kDepth = 256;                              // of one pass, so that a tile's operands stay in L1
+constexpr long kPanelColumns = 2 * kLanes;  // times six rows: twelve accumulators, in registers
+constexpr long kDepth = 256;                // of one pass, so that a panel stays in L1
 
 inline Vector& At(float* address) { return *reinterpret_cast<Vector*>(address); }
 inline const Vector& At(const float* address) { return *reinterpret_cast<const Vector*>(address); }
@@ -52,31 +54,32 @@ struct Matrix {
 
 inline Matrix RowMajor(const float* data, long rows, long columns) { return {data, rows, columns, columns, 1}; }
 
-// A right-hand operand as panels of kTileColumns, padded with zeros.
+// A right-hand operand, in panels of kPanelColumns.
 struct Panels {
-  float* data;
-  long rows, columns;
-  static long Size(long rows, long columns) { return rows * RoundUp(columns, kTileColumns); }
-  float* Row(long row, long column) const { return data + column * rows + row * kTileColumns; }
+  const float* data;
+  long columns, row_step, panel_step;
+  static long Size(long rows, long columns) { return rows * RoundUp(columns, kPanelColumns); }
+  static Panels Packed(const float* data, long rows, long columns) { return {data, columns, kPanelColumns, rows * kPanelColumns}; }
+  // Only for rows of whole vectors.
+  static Panels InPlace(const Matrix& b) { return {b.data, b.columns, b.row_step, kPanelColumns}; }
 };
 
 inline Panels Pack(const Matrix& b, float* memory) {
-  Panels panels{memory, b.rows, b.columns};
   for (long band = 0; band < b.rows; band += 16) {  // in bands, so that neither side is read against its grain
-    for (long column = 0; column < b.columns; column += kTileColumns) {
-      const long width = std::min(+kTileColumns, b.columns - column);
+    for (long column = 0; column < b.columns; column += kPanelColumns) {
+      const long width = std::min(+kPanelColumns, b.columns - column);
       for (long row = band; row < std::min(band + 16, b.rows); ++row) {
         const float* from = b.data + row * b.row_step + column * b.column_step;
-        float* to = panels.Row(row, column);
-        if (width == kTileColumns && b.column_step == 1) {
+        float* to = memory + column * b.rows + row * kPanelColumns;
+        if (width == kPanelColumns && b.column_step == 1) {
           At(to) = At(from), At(to + kLanes) = At(from + kLanes);
         } else {
-          for (long j = 0; j < kTileColumns; ++j) to[j] = j < width ? from[j * b.column_step] : 0;
+          for (long j = 0; j < kPanelColumns; ++j) to[j] = j < width ? from[j * b.column_step] : 0;
         }
       }
     }
   }
-  return panels;
+  return Panels::Packed(memory, b.rows, b.columns);
 }
 
 // Memory that is needed next. It is fetched a line at a time between the products, while the bus is idle.
@@ -92,67 +95,75 @@ class Lookahead {
   const float *next_ = nullptr, *end_ = nullptr;
 };
 
-__attribute__((always_inline)) inline void MultiplyTile(const float* const* a, long a_step, const float* b, long depth,
-                                                        const float* start, float* c, long c_step, Lookahead& one, Lookahead& two) {
-  Vector sums[kTileRows][2] = {};
+// Where a product goes: onto `addend`, unless that is null. Both have their rows `step` apart, and may be the same.
+struct Target {
+  float* data;
+  const float* addend;
+  long step;
+  Target From(long offset) const { return {data + offset, addend ? addend + offset : nullptr, step}; }
+};
+
+// kRows rows of a, times kVectors vectors of one panel.
+template <bool kTransposed, long kRows, long kVectors>
+__attribute__((always_inline)) inline void MultiplyInRegisters(const Matrix a, const Panels b, const Target c, Lookahead& one, Lookahead& two) {
+  Vector sums[kRows][kVectors] = {};
+  const float *left = a.data, *right = b.data;
   const auto add_products = [&](long k) __attribute__((always_inline)) {
-    const Vector left = At(b + k * kTileColumns), right = At(b + k * kTileColumns + kLanes);
+    Vector first = At(right + k * b.row_step), second = At(right + k * b.row_step + (kVectors - 1) * kLanes);
+    if (!kTransposed) asm("" : "+v"(first), "+v"(second));  // or GCC, short of registers, loads them for each product
 #pragma GCC unroll 6
-    for (long i = 0; i < kTileRows; ++i) {
-      sums[i][0] += a[i][k * a_step] * left;
-      sums[i][1] += a[i][k * a_step] * right;
+    for (long i = 0; i < kRows; ++i) {
+      const float factor = left[kTransposed ? i + k * a.column_step : i * a.row_step + k];
+      sums[i][0] += factor * first;
+      if constexpr (kVectors == 2) sums[i][1] += factor * second;
     }
   };
   long k = 0;
-  for (; k + 4 <= depth; k += 4) {
-    one.Step(), two.Step();
-    add_products(k), add_products(k + 1), add_products(k + 2), add_products(k + 3);
-  }
-  for (; k < depth; ++k) add_products(k);
+  for (; k + 4 <= a.columns; k += 4) one.Step(), two.Step(), add_products(k), add_products(k + 1), add_products(k + 2), add_products(k + 3);
+  for (; k < a.columns; ++k) add_products(k);
 #pragma GCC unroll 6
-  for (long i = 0; i < kTileRows; ++i) {
-    if (start) sums[i][0] += At(start + i * c_step), sums[i][1] += At(start + i * c_step + kLanes);
-    At(c + i * c_step) = sums[i][0], At(c + i * c_step + kLanes) = sums[i][1];
+  for (long i = 0; i < kRows; ++i) {
+#pragma GCC unroll 2
+    for (long j = 0; j < kVectors; ++j) {
+      const long at = i * c.step + j * kLanes;
+      At(c.data + at) = c.addend ? sums[i][j] + At(c.addend + at) : sums[i][j];
+    }
   }
 }
 
-// c = a b, plus `addend` unless that is null. Both are row-major, and may be the same.
-inline void Multiply(const Matrix& a, const Panels& b, const float* addend, float* c, Lookahead one = {}, Lookahead two = {}) {
-  alignas(64) float strip[kDepth * kTileRows + 8], edge[kTileRows * kTileColumns];
-  const long n = b.columns, pass = RoundUp(a.columns, kDepth) / kDepth, stride = RoundUp(a.columns, pass) / pass;
-  for (long k = 0; k < a.columns; k += stride, addend = c) {
-    const long depth = std::min(stride, a.columns - k);
-    for (long row = 0; row < a.rows; row += kTileRows) {
-      const long height = std::min(+kTileRows, a.rows - row);
-      const float* corner = a.data + row * a.row_step + k * a.column_step;
-      const float* rows[kTileRows];
-      const bool transposed = a.column_step != 1;
-      for (long i = 0; i < kTileRows; ++i) rows[i] = corner + std::min(i, height - 1) * a.row_step;
-      // Read in place, a transposed operand would evict itself from the cache.
-      for (long p = 0; transposed && p < depth; ++p) {
-        if (height == kTileRows && a.row_step == 1) {
-          std::memcpy(strip + p * kTileRows, corner + p * a.column_step, 4 * kTileRows);
-        } else {
-          for (long i = 0; i < kTileRows; ++i) strip[p * kTileRows + i] = rows[i][p * a.column_step];
-        }
-      }
-      const float* const stripped[] = {strip, strip + 1, strip + 2, strip + 3, strip + 4, strip + 5};
-      for (long column = 0; column < n; column += kTileColumns) {
-        const long width = std::min(+kTileColumns, n - column), at = row * n + column;
-        const bool whole = height == kTileRows && width == kTileColumns;
-        const float* start = whole && addend ? addend + at : nullptr;
-        float* to = whole ? c + at : edge;
-        if (transposed) {
-          MultiplyTile(stripped, kTileRows, b.Row(k, column), depth, start, to, whole ? n : kTileColumns, one, two);
-        } else {
-          MultiplyTile(rows, 1, b.Row(k, column), depth, start, to, whole ? n : kTileColumns, one, two);
-        }
-        for (long i = 0; !whole && i < height; ++i) {
-          for (long j = 0; j < width; ++j) c[at + i * n + j] = edge[i * kTileColumns + j] + (addend ? addend[at + i * n + j] : 0);
-        }
-      }
+template <bool kTransposed, long kRows>
+__attribute__((always_inline)) inline void MultiplyRows(const Matrix a, Panels b, Target c, Lookahead& one, Lookahead& two) {
+  for (; b.columns >= kPanelColumns; b.columns -= kPanelColumns, b.data += b.panel_step, c = c.From(kPanelColumns)) {
+    MultiplyInRegisters<kTransposed, kRows, 2>(a, b, c, one, two);
+  }
+  if (b.columns == kLanes) {
+    MultiplyInRegisters<kTransposed, kRows, 1>(a, b, c, one, two);
+  } else if (b.columns) {
+    float edge[kRows][kPanelColumns];
+    MultiplyInRegisters<kTransposed, kRows, 2>(a, b, {edge[0], nullptr, kPanelColumns}, one, two);
+    for (long i = 0; i < kRows; ++i, c = c.From(c.step)) {
+      for (long j = 0; j < b.columns; ++j) c.data[j] = edge[i][j] + (c.addend ? c.addend[j] : 0);
     }
   }
+}
+
+template <bool kTransposed>
+void MultiplyInPasses(const Matrix& whole, Panels b, Target target, Lookahead one, Lookahead two) {
+  const long passes = RoundUp(whole.columns, kDepth) / kDepth, depth = RoundUp(whole.columns, passes) / passes;
+  for (long k = 0; k < whole.columns; k += depth, b.data += depth * b.row_step, target.addend = target.data) {
+    Matrix a{whole.data + k * whole.column_step, whole.rows, std::min(depth, whole.columns - k), whole.row_step, whole.column_step};
+    Target c = target;
+    const auto pass_by = [&](long rows) { a.rows -= rows, a.data += rows * a.row_step, c = c.From(rows * c.step); };
+    // Fewer than four rows would leave the adders idle, so the last eight go as four and four.
+    for (; a.rows >= 6 && a.rows != 8; pass_by(6)) MultiplyRows<kTransposed, 6>(a, b, c, one, two);
+    for (; a.rows >= 4; pass_by(4)) MultiplyRows<kTransposed, 4>(a, b, c, one, two);
+    for (; a.rows >= 1; pass_by(1)) MultiplyRows<kTransposed, 1>(a, b, c, one, two);
+  }
+}
+
+// c = a b, where a is row-major or the transpose of such a matrix.
+inline void Multiply(const Matrix& a, const Panels& b, const Target& c, Lookahead one = {}, Lookahead two = {}) {
+  (a.column_step == 1 ? MultiplyInPasses<false> : MultiplyInPasses<true>)(a, b, c, one, two);
 }
 
 }  // namespace fused

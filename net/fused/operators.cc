@@ -47,10 +47,20 @@ struct Convolution {
   }
 };
 
+// x and the filters. The second output keeps the pool's winners.
+struct PooledConvolution {
+  static std::vector<unsigned> Kept(const std::vector<unsigned>& x, unsigned channels) {
+    return {x[0], unsigned(winograd::TilesAlong(x[1])), unsigned(winograd::TilesAlong(x[2])), channels};
+  }
+  static void Forward(const Call& c) { winograd::Convolution(c.X(), c.Y(), c.X(1).data, c.Y(1).data).Forward({}); }
+  static void Backward(const Call& c) { winograd::Convolution(c.X(), c.DY(), c.X(1).data, c.Y(1).data).Backward(c.DX(), c.DX(1).data); }
+};
+
 // x, gamma, beta, the running mean and variance. The second output keeps the mean, inverse deviation and scale.
 template <class Activation>
 struct BatchNorm {
-  static Normalisation Kept(const Call& c) {
+  static std::vector<unsigned> Kept(const std::vector<unsigned>&, unsigned channels) { return {3, channels}; }
+  static Normalisation Of(const Call& c) {
     const float* kept = c.Y(1).data;
     return {kept, kept + c.X().channels, kept + 2 * c.X().channels, c.X(2).data};
   }
@@ -71,10 +81,10 @@ struct BatchNorm {
       spread[i] = 1 / std::sqrt(spread[i] + eps);
       scale[i] = spread[i] * (scales ? gamma[i] : 1);
     }
-    Kept(c).template Forward<Activation>(c.X(), c.Y().data);
+    Of(c).template Forward<Activation>(c.X(), c.Y().data);
   }
   static void Backward(const Call& c) {
-    Kept(c).template Backward<Activation>(c.X(), c.DY().data, c["fixed"], c.DX().data, c.DX(1).data, c.DX(2).data);
+    Of(c).template Backward<Activation>(c.X(), c.DY().data, c["fixed"], c.DX().data, c.DX(1).data, c.DX(2).data);
   }
 };
 
@@ -114,8 +124,8 @@ CustomOp& Register(const char* name) {
       })
       .setInferShape([](const Attributes& attributes, Shapes* inputs, Shapes* outputs) {
         const auto size = [&](const char* name) { return unsigned(std::stoul(attributes.at(name))); };
-        *outputs = {{inputs->at(0).at(0), size("rows"), size("columns"), size("channels")}, {3, size("channels")}};
-        outputs->resize(kOutputs);
+        *outputs = {{inputs->at(0).at(0), size("rows"), size("columns"), size("channels")}};
+        if constexpr (kOutputs == 2) outputs->push_back(Kernel::Kept(inputs->at(0), size("channels")));
         return MX_SUCCESS;
       })
       .setForward([](const Attributes& attributes, std::vector<MXTensor>* inputs, std::vector<MXTensor>* outputs, const OpResource&) {
@@ -140,6 +150,7 @@ MXReturnValue RunningStatistics(const Attributes&, std::vector<int>* mutated) {
 mxnet::ext::MXReturnValue initialize(int) {
   using namespace fused;
   Register<Convolution>("fused_convolution");
+  Register<PooledConvolution, 2>("fused_convolution_pool");
   Register<BatchNorm<Identity>, 2>("fused_norm").setMutateInputs(RunningStatistics);
   Register<BatchNorm<Relu>, 2>("fused_norm_relu").setMutateInputs(RunningStatistics);
   Register<BatchNorm<Gelu>, 2>("fused_norm_gelu").setMutateInputs(RunningStatistics);

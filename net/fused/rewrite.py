@@ -20,6 +20,9 @@ from net.fused.build import load_operators
 
 Entry = tuple[int, int]  # a node, and which of its outputs
 _ANY_LAYOUT = ("Activation", "elemwise_add", "elemwise_mul", "_plus_scalar", "_mul_scalar", "relu", "sigmoid", "clip")
+_WINOGRAD = {"height": 3, "width": 3, "stride": 1, "pad": 1}
+_HALVING = {"height": 2, "width": 2, "stride": 2, "pad": 0}
+_WIDEST_VECTOR = 16
 
 
 def fuse(net: HybridBlock) -> Callable[[NDArray], NDArray]:
@@ -132,6 +135,8 @@ class _Rewriter:
         if node.op == "elemwise_mul" and (mask := self._mask_logits(first)):
             return add("gate", {}, [mask, *rest])
         if node.attrs.get("pool_type") == "max" and (window := self._pooling_window(node)):
+            if window == _HALVING and (convolution := self._poolable(first)):
+                return add("convolution_pool", {}, convolution.inputs[:1], convolution.inputs[1:])
             return add("max_pool", window, [first])
         if node.op == "_contrib_BilinearResize2D" and node.get("align_corners", True):
             return add("resize", {}, [first])
@@ -174,7 +179,17 @@ class _Rewriter:
         if node.get("global_pool"):
             _, _, height, width = self._shape_of(self._old[node.inputs[0][0]])
             return {"height": height, "width": width, "stride": 1, "pad": 0}
-        return node.window() if node.attrs.get("pooling_convention", "valid") == "valid" else {}
+        # Rounding the size up could leave other windows wholly outside the map.
+        rounds_down = node.attrs.get("pooling_convention", "valid") == "valid"
+        return node.window() if rounds_down or node.window() == _HALVING else {}
+
+    def _poolable(self, at: Entry) -> _Node | None:
+        """The convolution here, if Winograd's method suits it on any processor."""
+        convolution = self._only_feeding(at, "Convolution")
+        if not convolution or convolution.window() != _WINOGRAD:
+            return None
+        outputs, inputs, _, _ = self._shapes[self._old[convolution.inputs[1][0]].name]
+        return convolution if outputs % _WIDEST_VECTOR == inputs % _WIDEST_VECTOR == 0 else None
 
     def _only_feeding(self, at: Entry, op: str) -> _Node | None:
         node = self._old[at[0]]

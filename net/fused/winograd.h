@@ -1,92 +1,49 @@
-// 3 x 3 convolutions by Winograd's F(4 x 4, 3 x 3) (Lavin and Gray, arXiv 1509.09308): 36 products for each
-// tile of 4 x 4 outputs, in place of 144. With input tiles d and filters g,
-//     y = A' [(G g G') * (B' d B)] A
-// and the backward pass runs the same three maps transposed.
+// 3 x 3 convolutions as 36 matrix products on the tiles of tiles.h, perhaps with the 2 x 2 max-pool that follows.
 #pragma once
 #include "maps.h"
-#include "matmul.h"
+#include "tiles.h"
 
-namespace fused {
-namespace winograd {
+namespace fused::winograd {
 
-constexpr float kInput[6][6] = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
-                                {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};  // B'
-constexpr float kOutput[4][6] = {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}};  // A'
-constexpr float kFilter[6][3] = {{1 / 4.f, 0, 0},
-                                 {-1 / 6.f, -1 / 6.f, -1 / 6.f},
-                                 {-1 / 6.f, 1 / 6.f, -1 / 6.f},
-                                 {1 / 24.f, 1 / 12.f, 1 / 6.f},
-                                 {1 / 24.f, -1 / 12.f, 1 / 6.f},
-                                 {0, 0, 1}};  // G
-constexpr long kPoints = 36;
-
-// store(i, j, (M X M')[i][j]), where X[i][j] = load(i, j) and M is the table or its transpose.
-// Fully unrolled, so that the table's zeros and ones cost nothing.
-template <bool kTransposed, int kRows, int kColumns, class Load, class Store>
-__attribute__((always_inline)) inline void Sandwich(const float (&table)[kRows][kColumns], Load load, Store store) {
-  constexpr int kOut = kTransposed ? kColumns : kRows, kIn = kTransposed ? kRows : kColumns;
-  const auto combine = [&](int i, const Vector* values) __attribute__((always_inline)) {
-    Vector sum = -Vector{};  // adding to -0 is no operation
-#pragma GCC unroll 6
-    for (int k = 0; k < kIn; ++k) {
-      const float weight = kTransposed ? table[k][i] : table[i][k];
-      if (weight != 0) sum += weight * values[k];
-    }
-    return sum;
-  };
-  Vector half[kOut][kIn], column[kIn];
-#pragma GCC unroll 6
-  for (int j = 0; j < kIn; ++j) {
-#pragma GCC unroll 6
-    for (int k = 0; k < kIn; ++k) column[k] = load(k, j);
-#pragma GCC unroll 6
-    for (int i = 0; i < kOut; ++i) half[i][j] = combine(i, column);
-  }
-#pragma GCC unroll 6
-  for (int i = 0; i < kOut; ++i) {
-#pragma GCC unroll 6
-    for (int j = 0; j < kOut; ++j) store(i, j, combine(j, half[i]));
-  }
-}
-
-// 36 matrices, one for each point of a tile. The odd gap keeps them out of each other's cache sets.
+// A matrix for each point of a tile. The odd gap keeps them out of each other's cache sets.
 struct Planes {
   float* data;
-  long rows, columns;
-  long Step() const { return Panels::Size(rows, columns) + 16; }
-  long Size() const { return kPoints * Step(); }
-  float* operator[](long point) const { return data + point * Step(); }
+  long step;
+  Planes() = default;
+  Planes(Scratch& memory, long rows, long columns, long copies = 1) : step(Panels::Size(rows, columns) + 16) { data = memory.Get(copies * kPoints * step); }
+  float* operator[](long point) const { return data + point * step; }
+  Lookahead Ahead(long point) const { return {data ? (*this)[point] : nullptr, step}; }
 };
-
-inline Planes Allocate(Scratch& scratch, long rows, long columns, long copies = 1) {
-  Planes planes{nullptr, rows, columns};
-  planes.data = scratch.Get(copies * planes.Size());
-  return planes;
-}
 
 class Convolution {
  public:
-  // Below some hundred tiles, transforming the filters costs more than it saves.
   static bool Suits(const Map& x, const Map& y, const Window& window) {
-    return window.height == 3 && window.width == 3 && window.stride == 1 && window.pad == 1 && x.height >= 3 && x.width >= 3 &&
-           x.channels % kLanes == 0 && y.channels % kLanes == 0 && x.images * TilesAlong(x.height) * TilesAlong(x.width) >= 96;
+    return window.height == 3 && window.width == 3 && window.stride == 1 && window.pad == 1 && x.channels % kLanes == 0 &&
+           y.channels % kLanes == 0;
   }
 
-  Convolution(const Map& x, const Map& y, const float* filters)
-      : x_(x), y_(y), filters_(filters), across_(TilesAlong(x.width)), per_image_(TilesAlong(x.height) * across_),
-        block_(kTileRows * (x.channels + y.channels <= 64 ? 4 : x.channels + y.channels <= 128 ? 8 : 16)) {}
+  // With `winners`, y is pooled, so the large map never reaches memory. For each tile and channel, it keeps
+  // which pixel won each of the four windows, in two bits.
+  Convolution(const Map& x, const Map& y, const float* filters, float* winners = nullptr)
+      : x_(x), y_(y), filters_(filters), winners_(winners), down_(TilesAlong(x.height)), across_(TilesAlong(x.width)),
+        block_(std::max(1L, TilesInBlock(x.channels + y.channels) / across_)) {}
 
   void Forward(const Map& residual) const {
     const Planes weights = TransformFilters(/*backward=*/false);
-    InShares(x_.images * per_image_, [&](long, long first, long end) {
-      const Planes in = Allocate(Memory().in, block_, x_.channels), out = Allocate(Memory().out, block_, y_.channels);
+    InShares(x_.images * down_, [&](long, long first, long end) {
+      const Workspace space(*this);
+      const Tiles &in = space.in, &out = space.out;
       for (long at = first; at < end; at += block_) {
-        const long count = std::min(block_, end - at);
-        Gather<false>(kInput, x_, 1, at, count, in);
+        const long strips = std::min(block_, end - at), count = strips * across_;
+        for (long s = 0; s < strips; ++s) Gather(RowsOf<6>(x_, at + s, space.zeros), x_.width, in, s * across_);
         for (long p = 0; p < kPoints; ++p) {
-          Multiply(RowMajor(in[p], count, in.columns), {weights[p], in.columns, out.columns}, nullptr, out[p]);
+          Multiply(in.Point(p, count), Panels::Packed(weights[p], x_.channels, y_.channels), out.Into(p), weights.Ahead(p + 1), Ahead(x_, at + block_, p));
         }
-        Spread<false>(kOutput, out, 0, at, count, residual.data, y_);
+        for (long s = 0; s < strips; ++s) {
+          const Rows<4> rows = winners_ ? space.unpooled : RowsOf<4>(y_, at + s, space.discarded);
+          Spread(out, s * across_, x_.width, RowsOf<4>(residual, at + s, space.zeros), rows);
+          if (winners_) Pool(rows, at + s);
+        }
       }
     });
   }
@@ -95,32 +52,43 @@ class Convolution {
   void Backward(const Map& dx, float* dfilters) const {
     const Planes weights = dx.data ? TransformFilters(/*backward=*/true) : Planes{};
     const long parts = Threads(x_.images);
-    const Planes sums = Allocate(Memory().sums, x_.channels, y_.channels, parts);
+    const Planes sums(Memory().sums, x_.channels, y_.channels, parts);
     InShares(x_.images, [&](long part, long first, long end) {
-      const Planes in = Allocate(Memory().in, block_, x_.channels), out = Allocate(Memory().out, block_, y_.channels);
-      float* packed = Memory().packed.Get(out.Step());
-      if (dx.data) dx.Clear(first, end);
-      for (long at = first * per_image_; at < end * per_image_; at += block_) {
-        const long count = std::min(block_, end * per_image_ - at);
-        Gather<true>(kOutput, y_, 0, at, count, out);
-        if (dfilters) Gather<false>(kInput, x_, 1, at, count, in);
-        for (long p = 0; p < kPoints; ++p) {
-          const Matrix dy = RowMajor(out[p], count, out.columns), tiles = RowMajor(in[p], count, in.columns);
-          float* sum = sums[p] + part * sums.Size();
-          if (dfilters) Multiply(tiles.Transposed(), Pack(dy, packed), at == first * per_image_ ? nullptr : sum, sum);
-          if (dx.data) Multiply(dy, {weights[p], out.columns, in.columns}, nullptr, in[p]);
+      const Workspace space(*this);
+      const Tiles &in = space.in, &out = space.out;
+      for (long at = first * down_; at < end * down_; at += block_) {
+        const long strips = std::min(block_, end * down_ - at), count = strips * across_;
+        for (long s = 0; s < strips; ++s) {
+          if (winners_) Unpool(at + s, space.unpooled);
+          Gather(winners_ ? space.unpooled : RowsOf<4>(y_, at + s, space.zeros), x_.width, out, s * across_);
+          if (dfilters) Gather(RowsOf<6>(x_, at + s, space.zeros), x_.width, in, s * across_);
         }
-        if (dx.data) Spread<true>(kInput, in, 1, at, count, dx.data, dx);
+        for (long p = 0; p < kPoints; ++p) {
+          const Matrix dy = out.Point(p, count);
+          float* sum = sums[part * kPoints + p];
+          const Target onto{sum, at == first * down_ ? nullptr : sum, y_.channels};
+          if (dfilters) Multiply(in.Point(p, count).Transposed(), Panels::InPlace(dy), onto, weights.Ahead(p), in.Ahead(p + 1));
+          if (dx.data) Multiply(dy, Panels::Packed(weights[p], y_.channels, x_.channels), in.Into(p), sums.Ahead(part * kPoints + p + 1), out.Ahead(p + 1));
+        }
+        for (long s = 0; dx.data && s < strips; ++s) {
+          const Rows<6> rows = RowsOf<6>(dx, at + s, space.discarded);
+          Rows<6> addends;
+          addends.fill(space.zeros);
+          if ((at + s) % down_) addends[0] = rows[0], addends[1] = rows[1];  // shared with the strip above
+          Spread(in, s * across_, x_.width, addends, rows);
+        }
       }
     });
     if (!dfilters) return;
-    SumParts(sums.data, parts, sums.Size());
+    SumParts(sums.data, parts, kPoints * sums.step);
     UntransformFilters(sums, dfilters);
   }
 
  private:
+  using Codes = int __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
   struct Buffers {
-    Scratch in, out, packed, weights, sums;
+    Scratch in, out, rows, weights, sums;
   };
 
   static Buffers& Memory() {
@@ -128,70 +96,100 @@ class Convolution {
     return buffers;
   }
 
-  static long TilesAlong(long side) { return (side + 3) / 4; }
+  // What one thread needs for a block of strips.
+  struct Workspace {
+    Tiles in, out;
+    float *zeros, *discarded;  // stand for the rows above and below an image
+    Rows<4> unpooled;
 
-  // Where each pixel of a tile lies in the map, or -1 outside it. A margin of 1 makes the tile 6 x 6.
-  void Locate(const Map& map, long tile, long margin, long (&offsets)[6][6]) const {
-    const long image = tile / per_image_, top = tile % per_image_ / across_ * 4 - margin, left = tile % across_ * 4 - margin;
-    for (long i = 0; i < 6; ++i) {
-      for (long j = 0; j < 6; ++j) {
-        offsets[i][j] = map.Holds(top + i, left + j) ? map.Pixel(image, top + i, left + j) - map.data : -1;
+    explicit Workspace(const Convolution& c)
+        : in(Memory().in, c.block_ * c.across_, c.x_.channels), out(Memory().out, c.block_ * c.across_, c.y_.channels) {
+      const long row = 4 * c.across_ * std::max(c.x_.channels, c.y_.channels) + 16;
+      zeros = Memory().rows.Get(6 * row), discarded = zeros + row;
+      unpooled = {zeros + 2 * row, zeros + 3 * row, zeros + 4 * row, zeros + 5 * row};
+      std::fill_n(zeros, 2 * row, 0.f);
+    }
+  };
+
+  // Narrow layers stay in L2. Wide ones cannot, and need more tiles to pay for fetching their weights.
+  static long TilesInBlock(long channels) { return channels <= 64 ? 24 : channels <= 128 ? 48 : 96; }
+
+  // One point's share of the pixels of the block at this strip. Fetching past the end does no harm.
+  Lookahead Ahead(const Map& map, long strip, long point) const {
+    const long share = 4 * block_ * map.width * map.channels / kPoints;
+    return {map.Pixel(strip / down_, strip % down_ * 4, 0) + point * share, share};
+  }
+
+  template <int kSide>
+  Rows<kSide> RowsOf(const Map& map, long strip, float* outside) const {
+    const long image = strip / down_, top = strip % down_ * 4 - (kSide == 6);
+    Rows<kSide> rows;
+    for (long i = 0; i < kSide; ++i) rows[i] = map.data && map.Holds(top + i, 0) ? map.Pixel(image, top + i, 0) : outside;
+    return rows;
+  }
+
+  // visit(the window's first row and column in the strip, its pixel in y or null, its codes, its place in them)
+  template <class Visit>
+  void ForEachWindow(long strip, Visit visit) const {
+    const long image = strip / down_, top = strip % down_ * 2;
+    for (long i = 0; i < 2; ++i) {
+      for (long j = 0; j < 2 * across_; ++j) {
+        float* pooled = y_.Holds(top + i, j) ? y_.Pixel(image, top + i, j) : nullptr;
+        visit(2 * i, 2 * j, pooled, winners_ + (strip * across_ + j / 2) * y_.channels, int(4 * i + j % 2 * 2));
       }
     }
   }
 
-  template <bool kTransposed, class Table>
-  __attribute__((always_inline)) void Gather(const Table& table, const Map& map, long margin, long first, long count, const Planes& planes) const {
-    long offsets[6][6];
-    const long step = planes.Step();
-    for (long tile = 0; tile < count; ++tile) {
-      Locate(map, first + tile, margin, offsets);
-      for (long c = 0; c < map.channels; c += kLanes) {
-        const float* from = map.data + c;
-        float* to = planes.data + tile * map.channels + c;
-        Sandwich<kTransposed>(
-            table, [&](int i, int j) -> Vector { return offsets[i][j] < 0 ? Vector{} : At(from + offsets[i][j]); },
-            [&](int i, int j, Vector value) { At(to + (6 * i + j) * step) = value; });
+  // The first of equal maxima wins.
+  void Pool(const Rows<4> rows, long strip) const {
+    const long channels = y_.channels, last_row = x_.height - 1 - strip % down_ * 4;
+    ForEachWindow(strip, [&](long row, long column, float* pooled, float* codes, int shift) {
+      if (!pooled) return;
+      const float *upper = rows[row] + column * channels, *lower = rows[std::min(row + 1, last_row)] + column * channels;
+      const long right = column + 1 < x_.width ? channels : 0;
+      const float* const others[] = {upper + right, lower, lower + right};
+      for (long c = 0; c < channels; c += kLanes) {
+        Vector best = At(upper + c);
+        Codes winner = {};
+        for (int k = 0; k < 3; ++k) {
+          const Vector next = At(others[k] + c);
+          winner = next > best ? k + 1 + Codes{} : winner, best = next > best ? next : best;
+        }
+        Codes& kept = *reinterpret_cast<Codes*>(codes + c);
+        At(pooled + c) = best, kept = shift ? kept | winner << shift : winner;
       }
-    }
+    });
   }
 
-  template <bool kTransposed, class Table>
-  __attribute__((always_inline)) void Spread(const Table& table, const Planes& planes, long margin, long first, long count, const float* addend, const Map& map) const {
-    long offsets[6][6];
-    const long step = planes.Step();
-    for (long tile = 0; tile < count; ++tile) {
-      Locate(map, first + tile, margin, offsets);
-      for (long c = 0; c < map.channels; c += kLanes) {
-        const float* from = planes.data + tile * map.channels + c;
-        float* to = map.data + c;
-        Sandwich<kTransposed>(
-            table, [&](int i, int j) -> Vector { return At(from + (6 * i + j) * step); },
-            [&](int i, int j, Vector value) {
-              if (offsets[i][j] >= 0) At(to + offsets[i][j]) = addend ? value + At(addend + c + offsets[i][j]) : value;
-            });
+  void Unpool(long strip, const Rows<4> rows) const {
+    const long channels = y_.channels;
+    ForEachWindow(strip, [&](long row, long column, const float* pooled, const float* codes, int shift) {
+      float *upper = rows[row] + column * channels, *lower = rows[row + 1] + column * channels;
+      float* const pixels[] = {upper, upper + channels, lower, lower + channels};
+      for (long c = 0; c < channels; c += kLanes) {
+        const Vector gradient = pooled ? At(pooled + c) : Vector{};
+        const Codes winner = *reinterpret_cast<const Codes*>(codes + c) >> shift & 3;
+        for (int k = 0; k < 4; ++k) At(pixels[k] + c) = winner == k ? gradient : Vector{};
       }
-    }
+    });
   }
 
   // Each plane as Panels: input by output channels or, for the backward pass, the reverse.
   Planes TransformFilters(bool backward) const {
     const long rows = backward ? y_.channels : x_.channels, columns = backward ? x_.channels : y_.channels;
     const long row_step = 9 * (backward ? x_.channels : 1), column_step = 9 * (backward ? 1 : x_.channels);
-    const Planes planes = Allocate(Memory().weights, rows, columns);
-    const long step = planes.Step();
-    InShares(RoundUp(columns, kTileColumns) / kTileColumns, [&](long, long first, long end) {
-      for (long panel = first * kTileColumns; panel < end * kTileColumns; panel += kTileColumns) {
+    const Planes planes(Memory().weights, rows, columns);
+    InShares(RoundUp(columns, kPanelColumns) / kPanelColumns, [&](long, long first, long end) {
+      for (long panel = first * kPanelColumns; panel < end * kPanelColumns; panel += kPanelColumns) {
         for (long row = 0; row < rows; ++row) {
-          for (long column = panel; column < panel + kTileColumns; column += kLanes) {
-            float taps[9][kLanes] = {};
-            for (long lane = 0; column < columns && lane < kLanes; ++lane) {
+          for (long column = panel; column < std::min(panel + kPanelColumns, columns); column += kLanes) {
+            float taps[9][kLanes];
+            for (long lane = 0; lane < kLanes; ++lane) {
               for (long tap = 0; tap < 9; ++tap) taps[tap][lane] = filters_[row * row_step + (column + lane) * column_step + tap];
             }
-            float* to = Panels{planes.data, rows, columns}.Row(row, panel) + column - panel;
-            Sandwich<false>(
-                kFilter, [&](int i, int j) -> Vector { return At(taps[3 * i + j]); },
-                [&](int i, int j, Vector value) { At(to + (6 * i + j) * step) = value; });
+            float* to = planes.data + panel * rows + row * kPanelColumns + column - panel;
+            MapFilter<false>([&](int i, int j) -> Vector { return At(taps[3 * i + j]); },
+                             [&](int i, int j, Vector value) { At(to + (6 * i + j) * planes.step) = value; });
           }
         }
       }
@@ -199,17 +197,15 @@ class Convolution {
     return planes;
   }
 
-  void UntransformFilters(const Planes& sums, float* dfilters) const {
-    const long step = sums.Step();
-    InShares(x_.channels, [&](long, long first, long end) {
-      for (long in = first; in < end; ++in) {
-        for (long out = 0; out < y_.channels; out += kLanes) {
+  void UntransformFilters(const Planes sums, float* dfilters) const {
+    InShares(y_.channels / kLanes, [&](long, long first, long end) {
+      for (long in = 0; in < x_.channels; ++in) {
+        for (long out = first * kLanes; out < end * kLanes; out += kLanes) {
           const float* from = sums.data + in * y_.channels + out;
-          Sandwich<true>(
-              kFilter, [&](int i, int j) -> Vector { return At(from + (6 * i + j) * step); },
-              [&](int i, int j, Vector value) {
-                for (long lane = 0; lane < kLanes; ++lane) dfilters[((out + lane) * x_.channels + in) * 9 + 3 * i + j] = value[lane];
-              });
+          MapFilter<true>([&](int i, int j) -> Vector { return At(from + (6 * i + j) * sums.step); },
+                          [&](int i, int j, Vector value) {
+                            for (long lane = 0; lane < kLanes; ++lane) dfilters[((out + lane) * x_.channels + in) * 9 + 3 * i + j] = value[lane];
+                          });
         }
       }
     });
@@ -217,8 +213,9 @@ class Convolution {
 
   const Map x_, y_;
   const float* filters_;
-  const long across_, per_image_, block_;  // in tiles
+  float* const winners_;
+  const long down_, across_;  // an image's tiles
+  const long block_;          // in strips
 };
 
-}  // namespace winograd
-}  // namespace fused
+}  // namespace fused::winograd
