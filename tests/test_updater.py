@@ -192,18 +192,14 @@ def test_the_2019_weight_decay_is_one_nth_of_ours():
     assert make_optimizer(Settings(legacy_scaling=True), [], workers=8).wd == pytest.approx(8e-4)
 
 
-def test_the_ema_of_the_statistics_waits_for_a_slow_backward_pass():
-    def averaged(pause):
-        mx.random.seed(0)
-        net = chain(nn.Conv2D(32, 3), nn.BatchNorm(), nn.Activation("tanh"), nn.Conv2D(64, 3), nn.Dense(1))
-        net.initialize()
-        net(mx.nd.array(images := np.random.default_rng(0).normal(1, size=(32, 3, 32, 32))))
-        updater = Updater(net, Settings(ema=0.5), Cluster(mx.cpu()))
-        net.hybridize(static_alloc=True, static_shape=True)
-        for _ in range(3):
-            feed(net, updater, images)
-            pause()
-            updater.step(1e-5)
-        return updater.own_state()["average_statistics"]
-
-    assert np.array_equal(averaged(lambda: None), averaged(mx.nd.waitall))
+def test_the_statistics_are_read_after_the_backward_pass_that_writes_them():
+    net = chain(nn.Conv2D(32, 3), nn.BatchNorm(), nn.Conv2D(64, 7), nn.Dense(1))
+    net.initialize()
+    net(mx.nd.array(images := np.random.default_rng(0).normal(1, size=(32, 3, 32, 32))))
+    updater = Updater(net, Settings(), Cluster(mx.cpu()))
+    net.hybridize(static_alloc=True, static_shape=True)
+    for _ in range(5):
+        feed(net, updater, images)
+        at_once = updater.own_state()["statistics"]
+        mx.nd.waitall()
+        assert np.array_equal(at_once, updater.own_state()["statistics"])
