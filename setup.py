@@ -36,13 +36,14 @@ setup(
         "scipy<1.16",
         "setuptools==65.5.0",  # reads the metadata of BytePS's source release
         "wheel",
+        "cykooz-resizer>=4,<5",
         "filelock",
         "huggingface_hub",
         "matplotlib>=3.7",
         "onnx>=1.14,<1.19",  # MXNet's exporter needs onnx.mapping
         "onnxruntime",
         "optuna>=3.4",
-        "Pillow>=11",
+        "Pillow>=11,<14",  # the resizer reaches into its images
         "PyYAML",
         "safetensors",
         "scikit-learn>=1.3",

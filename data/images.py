@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
 from data.errors import DataError
@@ -89,7 +90,7 @@ def reshape(image: Image.Image, storage: Storage, full_size: tuple[int, ...] | N
         sides = full_size or image.size
         width, height = (side * storage.resize // min(sides) for side in sides)
         _check_pixels(width, height)
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        image = _resized(image, (width, height))
     return image
 
 
@@ -110,6 +111,13 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise DataError(error.strerror) from error
+
+
+def _resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Pillow's antialiased bilinear filter, in a third of Pillow's time."""
+    result = Image.new(image.mode, size, None)
+    Resizer().resize_pil(image, result, ResizeOptions(resize_alg=ResizeAlg.convolution(FilterType.bilinear)))
+    return result
 
 
 def _check_pixels(width: int, height: int) -> None:

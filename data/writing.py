@@ -1,5 +1,6 @@
 """Write record files from many processes, in order, so that they appear whole or not at all."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -62,6 +63,7 @@ def map_in_order(
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], processes: int, title: str, chunk: int = 16
 ) -> Iterator[Result]:
     """Run `work` on chunks of the items, with a progress bar and a bounded number of results in memory."""
+    _keep_freed_memory()
     chunks = (items[start : start + chunk] for start in range(0, len(items), chunk))
     results = map(work, chunks) if processes == 1 else _map_in_pool(work, chunks, processes)
     with tqdm(total=len(items), desc=title, unit=" images", disable=None, leave=False) as bar:
@@ -80,6 +82,13 @@ def _map_in_pool(work: Callable[[Item], Result], items: Iterator[Item], processe
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would return each image's pages to the kernel, and fresh ones cost half as much as decoding."""
+    trim_threshold, mmap_threshold = -1, -3
+    for limit in trim_threshold, mmap_threshold:
+        ctypes.CDLL(None).mallopt(limit, 32 << 20)
 
 
 def _follow_parent() -> None:
