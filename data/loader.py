@@ -4,18 +4,17 @@ DALI's reader and random operators hold state, so each epoch gets a pipeline of 
 (seed, rank, epoch). Resuming builds the same one and skips the batches that were used.
 """
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import mxnet as mx
 import numpy as np
 from nvidia.dali import Pipeline, fn, pipeline_def, types
-from nvidia.dali.plugin.mxnet import feed_ndarray
 
 from data.dataset import Split
 from data.errors import DataError
 from data.graph import Augmentation, Graph, Node, View
+from data.handover import from_dali
 from data.sampling import draw_epoch, is_clustered, shard
 
 Feed = Callable[[], tuple[Node, Node]]  # puts encoded images and their labels into the graph
@@ -122,8 +121,6 @@ class Loader:
         return read
 
     def _run(self, pipeline: Pipeline, images: int, origin: str, first: int = 0) -> Batches:
-        # Each pipeline has new threads, and glibc would keep what the last one's have freed.
-        ctypes.CDLL(None).malloc_trim(0)
         pipeline.build()
         for number, start in enumerate(range(0, images, self.batch_size)):
             try:
@@ -134,8 +131,6 @@ class Loader:
                 raise DataError(f"{origin}: an image cannot be decoded; `resattn check` names it") from error
             if number < first:
                 continue
-            tensor = tensors.as_tensor()
-            batch = mx.nd.empty(tuple(tensor.shape()), self.device)
-            feed_ndarray(tensor, batch)
+            batch = from_dali(tensors.as_tensor(), self.device)
             rows = min(self.batch_size, images - start)
             yield batch if rows == self.batch_size else batch[:rows].copy(), labels.as_array()[:rows, 0].astype(int)

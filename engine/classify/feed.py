@@ -8,6 +8,7 @@ import numpy as np
 
 from data.dataset import Split
 from data.graph import Augmentation, View
+from data.handover import from_numpy
 from data.loader import Loader
 from data.sampling import class_weights
 from engine.classify.mixing import Mixer
@@ -39,7 +40,7 @@ class TrainingFeed:
             images, mass = mix(images, one_hot(labels, self.classes), epoch, number)
             if self._first_images is None:
                 self._first_images = images[: min(len(images), _GRID_SIDE**2)].copy()
-            yield Batch((images,), (mx.nd.array(mass, loader.device),))
+            yield Batch((images,), (from_numpy(mass, loader.device),))
 
     def balancing(self, kind: str, epoch: int) -> np.ndarray:
         return class_weights(
@@ -60,9 +61,8 @@ def validation_batches(
 ) -> Iterator[Batch]:
     """`numbers` renumbers the labels."""
     for images, labels in loader.validation(split):
-        yield Batch(
-            (images,), (mx.nd.array(one_hot(labels if numbers is None else numbers[labels], classes), loader.device),)
-        )
+        mass = one_hot(labels if numbers is None else numbers[labels], classes)
+        yield Batch((images,), (from_numpy(mass, loader.device),))
 
 
 def augmentation_of(config: Config) -> Augmentation:

@@ -7,6 +7,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from data.handover import from_numpy
 from engine.cluster.interface import Cluster
 from engine.config.classifier import Config
 from engine.loop.task import Progress, Tensors
@@ -61,7 +62,7 @@ class ClassLoss:
         classes = mass.shape[1]
         with mx.autograd.pause():
             if self.weights:
-                mass = mass * mx.nd.array(self.weights(progress.epoch)[None], mass.context)
+                mass = mass * from_numpy(self.weights(progress.epoch)[None], mass.context)
                 mass = mass * (len(mass) * self.cluster.size) / self.cluster.sum("loss_weights", mass.sum())
             if self.smoothing:
                 others = mass.sum(axis=1, keepdims=True) - mass
