@@ -45,16 +45,9 @@ def _compile(library: Path, mxnet: Path) -> None:
         if library.exists():
             return
         print("Compiling the fused operators for this CPU (once) ...", file=sys.stderr, flush=True)
-        draft, sources = library.with_suffix(".part"), [_HERE / "operators.cc", mxnet / "src/lib_api.cc"]
-        command = [
-            os.environ.get("CXX", "g++"),
-            *_FLAGS.split(),
-            f"-I{mxnet}/include",
-            *map(str, sources),
-            "-o",
-            str(draft),
-        ]
-        subprocess.run(command, stdout=log, stderr=log, check=True)
+        draft, compiler = library.with_suffix(".part"), os.environ.get("CXX", "g++")
+        paths = [f"-I{mxnet}/include", f"-I{mxnet}/src", str(_HERE / "operators.cc"), "-o", str(draft)]
+        subprocess.run([compiler, *_FLAGS.split(), *paths], stdout=log, stderr=log, check=True)
         draft.rename(library)
 
 

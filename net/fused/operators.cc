@@ -1,5 +1,7 @@
 // The kernels as MXNet extension operators. rewrite.py is their only user, and sets their attributes.
-#include <mxnet/lib_api.h>
+#define _opCallMutateInputs _opCallMutateInputsLeaking  // replaced below
+#include <lib_api.cc>
+#undef _opCallMutateInputs
 
 #include "direct.h"
 #include "layers.h"
@@ -158,4 +160,12 @@ mxnet::ext::MXReturnValue initialize(int) {
   Register<MaxPooling>("fused_max_pool");
   Register<Resizing>("fused_resize");
   return MX_SUCCESS;
+}
+
+// MXNet asks at every backward pass which inputs an operator changes, and never frees the answer.
+extern "C" int _opCallMutateInputs(mxnet::ext::mutateInputs_t mutate, const char* const*, const char* const*, int, int** indices, int* count) {
+  static thread_local std::vector<int> answer;
+  const int status = mutate({}, &answer);
+  *indices = answer.data(), *count = answer.size();
+  return status;
 }
