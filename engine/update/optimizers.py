@@ -49,19 +49,30 @@ class Muon(mx.optimizer.NAG):
         rate = self._get_lr(index) * self._lr_ratio
         for filters, direction in zip(bucket.views(weight), bucket.views(ahead), strict=True):
             step = orthogonalize(direction.reshape((len(filters), -1))).reshape(filters.shape)
-            filters *= len(filters) ** 0.5 / (filters.norm() + 1e-12)
+            filters *= len(filters) ** 0.5 / _length(filters)
             filters -= rate * step
 
 
 def orthogonalize(matrix: NDArray) -> NDArray:
-    """Three Newton-Schulz steps, which bring the larger singular values near 1."""
+    """Three Newton-Schulz steps, which bring the larger singular values near 1.
+
+    Each step multiplies the matrix by a polynomial of its Gram matrix, so the steps run on that small one alone.
+    """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalize(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(3):
-        gram = mx.nd.dot(matrix, matrix, transpose_b=True)
-        matrix = 3.4445 * matrix + mx.nd.dot(2.0315 * mx.nd.dot(gram, gram) - 4.775 * gram, matrix)
-    return matrix
+    dot, identity = mx.nd.dot, mx.nd.eye(len(matrix), ctx=matrix.context)
+    matrix = matrix / _length(matrix)
+    gram, product = dot(matrix, matrix, transpose_b=True), identity
+    for step in range(3):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * dot(gram, gram)
+        product = dot(factor, product) if step else factor
+        gram = dot(dot(factor, gram), factor) if step < 2 else gram
+    return dot(product, matrix)
+
+
+def _length(array: NDArray) -> NDArray:
+    flat = array.reshape(-1)
+    return mx.nd.dot(flat, flat).sqrt() + 1e-12  # on a CPU, `norm` adds one number at a time
 
 
 def is_convolution(parameter: Parameter) -> bool:
