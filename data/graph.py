@@ -25,6 +25,7 @@ class View:
 @dataclass(frozen=True)
 class Augmentation:
     shift: int = 0  # in pixels, for small images
+    shift_fill: str = "grey"  # or edge, which repeats the nearest pixel
     mirror: bool = False
     alternate_mirror: bool = False
     vertical_flip: bool = False
@@ -60,7 +61,7 @@ class Graph:
                 random_aspect_ratio=augmentation.crop_aspect,
             )
         else:
-            images = self._shift(self._fit(images), augmentation.shift)
+            images = self._shift(self._fit(images), augmentation.shift, augmentation.shift_fill)
         return self._normalize(self._distort(images, augmentation), self._mirror(encoded, augmentation))
 
     def _fit(self, images: Node) -> Node:
@@ -73,10 +74,13 @@ class Graph:
         images = fn.resize(images, size=cover, mode="not_smaller", interp_type=method, antialias=True)
         return fn.crop(images, crop=self.view.size)
 
-    def _shift(self, images: Node, pixels: int) -> Node:
+    def _shift(self, images: Node, pixels: int, fill: str) -> Node:
         if not pixels:
             return images
         start = fn.random.uniform(values=list(range(-pixels, pixels + 1)), shape=[2], dtype=types.INT32)
+        if fill == "edge":
+            moving = fn.transforms.translation(offset=fn.cast(start, dtype=types.FLOAT))
+            return fn.warp_affine(images, matrix=moving, interp_type=types.INTERP_NN)
         if self.gpu:
             canvas = max(self.view.size) + 2 * pixels
             images = fn.paste(images, ratio=1.0, min_canvas_size=canvas, fill_value=GREY)

@@ -83,11 +83,12 @@ def test_weighted_sampling_evens_out_the_classes_on_every_rank():
         assert 0.38 < np.concatenate([each for _, each in drawn]).mean() < 0.62
 
 
-def test_the_shift_covers_every_offset_and_pads_with_grey():
-    padded = np.pad(IMAGE, ((2, 2), (2, 2), (0, 0)), constant_values=128)
+@pytest.mark.parametrize(("fill", "padding"), [("grey", {"constant_values": 128}), ("edge", {"mode": "edge"})])
+def test_the_shift_covers_every_offset_and_pads(fill, padding):
+    padded = np.pad(IMAGE, ((2, 2), (2, 2), (0, 0)), **padding)
     expected = {padded[y : y + 12, x : x + 12].tobytes() for y in range(5) for x in range(5)}
     assert {
-        image.round().astype(np.uint8).tobytes() for image in variants(Augmentation(shift=2), count=240)
+        image.round().astype(np.uint8).tobytes() for image in variants(Augmentation(2, fill), count=240)
     } == expected
 
 
@@ -185,13 +186,14 @@ def test_an_undecodable_record_points_to_check():
 
 @pytest.mark.parametrize("is_photo", [False, True])
 @pytest.mark.parametrize("policy", [None, "none", "randaugment", "trivialaugment"])
-def test_the_gpu_graph_has_valid_arguments_and_device_edges(is_photo, policy):
+@pytest.mark.parametrize("fill", ["grey", "edge"])
+def test_the_gpu_graph_has_valid_arguments_and_device_edges(is_photo, policy, fill):
     everything = (
-        Augmentation(4, True, is_photo, True, 10, color_jitter=0.1, policy=policy, erase=0.5) if policy else None
+        Augmentation(4, fill, True, is_photo, True, 10, color_jitter=0.1, policy=policy, erase=0.5) if policy else None
     )
     loader = replace(LOADER, device=mx.gpu(0), view=replace(RAW, photo=is_photo))
     pipeline = loader.pipeline(loader._reader(numbered(8), 0, shuffle=True), everything)
     pipeline._build_graph()
     operators = {op._op.schema_name: op._op.device for op in pipeline._ops}
     assert operators["decoders__Image"] == "mixed" and operators["CropMirrorNormalize"] == "gpu"
-    assert ("Paste" in operators) == bool(policy and not is_photo)
+    assert ("Paste" in operators) == bool(policy and not is_photo and fill == "grey")

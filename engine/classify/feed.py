@@ -68,6 +68,7 @@ def validation_batches(
 def augmentation_of(config: Config) -> Augmentation:
     return Augmentation(
         shift=config.shift,
+        shift_fill=config.shift_fill,
         mirror=config.mirror,
         alternate_mirror=config.alternate_mirror,
         vertical_flip=config.vertical_flip,

@@ -42,7 +42,7 @@ class Description:
 def describe(config: Config, dataset: Dataset) -> Description:
     """Settle what the config leaves to the data, and refuse what does not fit it."""
     photo = not dataset.is_small if config.form == "auto" else config.form == "imagenet"
-    for name in ("shift",) if photo else ("val_ratio", "crop_scale", "crop_aspect"):
+    for name in ("shift", "shift_fill") if photo else ("val_ratio", "crop_scale", "crop_aspect"):
         if config.changes(name):
             raise EngineError(
                 f"{flag_of(name)} has no effect in the {'imagenet' if photo else 'cifar'} form; see --form"

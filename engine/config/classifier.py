@@ -38,6 +38,7 @@ class Config(Settings):
     freeze_backbone: bool = option(False, "Network", "train the last layer alone", needs=("init_from", "pretrained"))
 
     shift: int = option(4, "Augmentation", "the largest random shift in pixels (cifar form)", within="[0, 256]")
+    shift_fill: str = option("grey", "Augmentation", "what the shift uncovers: grey, or the nearest pixel (cifar form)", choices=("grey", "edge"), needs=("shift",))
     mirror: bool = option(True, "Augmentation", "mirror half of the images")
     alternate_mirror: bool = option(False, "Augmentation", "mirror each image in every other epoch, not at random", needs=("mirror",))
     vertical_flip: bool = option(False, "Augmentation", "turn half of the images upside down")
