@@ -1,5 +1,5 @@
 # make run [DATA=cifar10] [SOURCE=path] [ARGS='--epochs 3']    set up, pack and train
-# make test | test-cluster | lint | bench [ONLY='trainer data']
+# make test | test-cluster | lint | bench [ONLY='trainer reading']
 DATA ?= digits
 SOURCE ?= $(DATA)
 BIN := .venv/bin

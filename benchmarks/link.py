@@ -18,29 +18,9 @@ def best_exchange(hosts: int, servers: int, bits_a_second: float) -> float:
 def run(bench: Bench) -> None:
     with Network(bench.folder, 2) as network:
         for host in network.hosts:
-            host.run(
-                "tc",
-                "qdisc",
-                "add",
-                "dev",
-                "eth0",
-                "root",
-                "tbf",
-                "rate",
-                f"{LINK_BITS:.0f}",
-                "burst",
-                "256k",
-                "latency",
-                "50ms",
-            )
-        command = [
-            *network.hosts[0].enter,
-            *RESATTN,
-            "launch",
-            *network.launch_flags(),
-            "--",
-            *peer("exchanging", "none", 4),
-        ]
+            host.run(*f"tc qdisc add dev eth0 root tbf rate {LINK_BITS:.0f} burst 256k latency 50ms".split())
+        launching = [*network.hosts[0].enter, *RESATTN, "launch", *network.launch_flags(), "--"]
+        command = [*launching, *peer("exchanging", "none", 4)]
         found = bench.in_turn({"seconds": lambda: bench.run(*command, cores=CORES).answer["seconds"]})["seconds"]
     show(f"two hosts at {LINK_BITS / 1e6:.0f} Mbit/s, seconds", found)
     show("  over the formula's", found / best_exchange(2, 0, LINK_BITS))

@@ -26,19 +26,7 @@ def run(bench: Bench) -> None:
         show(f"{name}: {early / 2**20:.0f} MB at step 200, and at step 2,000 this times that", [late / early], 3)
 
     limited = ["sh", "-c", 'ulimit -n 1024; exec "$@"', "-"]
-    flags = [
-        "--data",
-        bench.noise(64),
-        "--num-layers",
-        92,
-        "-b",
-        4,
-        "--steps",
-        3,
-        "--lr",
-        0.001,
-        "--save-dir",
-        folder := bench.new_run(),
-    ]
+    folder = bench.new_run()
+    flags = ["--data", bench.noise(64), "--save-dir", folder, *"--num-layers 92 -b 4 --steps 3 --lr 0.001".split()]
     bench.run(*limited, *launched(), *RESATTN, "train", *flags, cores=CORES)
     show("steps of full-width Attention-92 on two workers", [history(folder)[-1]["step"]], 0)

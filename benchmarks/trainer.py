@@ -14,9 +14,9 @@ TORCH = "torch==2.13.0"
 def run(bench: Bench) -> None:
     torch = [_torch_python(), ROOT / "benchmarks/programs/torch_loop.py", STEPS]
 
-    def ours(*flags: str) -> tuple[float, ...]:
+    def ours(*flags: str) -> tuple[float, float]:
         finished = bench.run(*steady_training(bench, folder := bench.new_run()), *flags)
-        return history(folder)[-1]["speed"], finished.peak_megabytes, history(folder)[-1]["data_wait"]
+        return history(folder)[-1]["speed"], finished.peak_megabytes
 
     def other(*command: object) -> tuple[float, float]:
         finished = bench.run(*command)
@@ -38,7 +38,6 @@ def run(bench: Bench) -> None:
         show("  our peak memory over that", mine[:, 1] / theirs[:, 1])
     show("the limit at the best matrix product's rate, images a second", limit, 1)
     show("  our share of that", mine[:, 0] / limit)
-    show("% of the time spent waiting for data, with the pipeline's start", 100 * mine[:, 2])
 
 
 def _torch_python() -> Path:

@@ -116,12 +116,13 @@ class Dataset:
 def open_dataset(name: str | Path) -> Dataset:
     prefix, manifest, paths = find_records(name)
     files = {split: [RecordFile(path) for path in parts] for split, parts in paths.items()}
-    for file in (file for parts in files.values() for file in parts):
+    every_file = [file for parts in files.values() for file in parts]
+    for file in every_file:
         check_labels(file.path, file.labels, manifest)
     splits = {split: Split(parts) for split, parts in files.items()}
     if manifest is None:
         highest = int(splits.get("train", next(iter(splits.values()))).labels.max())
-        for file in (file for parts in files.values() for file in parts):
+        for file in every_file:  # validation may have no class beyond training's
             _check_range(file.path, file.labels, highest + 1)
         return Dataset(prefix, [str(label) for label in range(highest + 1)], splits, None)
     for split, entry in manifest.splits.items():

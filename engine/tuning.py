@@ -17,7 +17,7 @@ from optuna.distributions import BaseDistribution as Distribution
 from sqlalchemy import URL
 
 from engine.config.classifier import Config
-from engine.config.option import Option, options_of
+from engine.config.option import About, Option, options_of
 from engine.config.parsing import overlay, read_by_option, show, to_plain, to_yaml
 from engine.errors import EngineError
 from engine.record.files import replace_file
@@ -53,7 +53,7 @@ def _distribution(option: Option, wish: Any) -> Distribution:
         raise ValueError("give a list of choices or, for a number, {low: ..., high: ...} with log or step")
     kind = optuna.distributions.IntDistribution if option.type is int else optuna.distributions.FloatDistribution
     step = {"step": option.type(bounds["step"])} if "step" in bounds else {}
-    log = Option("log", bool, False, options_of(Config)["mirror"].about).read(bounds.get("log", False))
+    log = Option("log", bool, False, About("", "")).read(bounds.get("log", False))
     return kind(option.read(bounds["low"]), option.read(bounds["high"]), log=log, **step)
 
 

@@ -69,16 +69,7 @@ def slurm_hosts(count: int | None) -> list[Host]:
     hosts = []
     for node in _scontrol("hostnames", os.environ["SLURM_JOB_NODELIST"]).split():
         listed = re.search(r"NodeAddr=(\S+)", _scontrol("node", node))
-        srun = [
-            "srun",
-            "--nodes=1",
-            "--ntasks=1",
-            f"--nodelist={node}",
-            "--whole",
-            "--overlap",
-            "--cpu-bind=none",
-            "--quiet",
-        ]
+        srun = ["srun", f"--nodelist={node}", *"--nodes=1 --ntasks=1 --whole --overlap --cpu-bind=none --quiet".split()]
         hosts.append(Host(node, [*srun, *AGENT], count, socket.gethostbyname(listed[1] if listed else node)))
     return hosts
 

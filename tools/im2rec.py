@@ -21,18 +21,7 @@ from data.sources.lists import read_text
 from data.sources.table import Columns
 from engine.config.arguments import Parser, number
 
-_OURS = (
-    "val_fraction",
-    "val",
-    "test",
-    "classes",
-    "root",
-    "file_column",
-    "label_column",
-    "group_column",
-    "seed",
-    "part_size",
-)
+_OURS = "val_fraction val test classes root file_column label_column group_column seed part_size".split()
 
 
 def main(argv: list[str]) -> None:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from engine import process
 from engine.config.arguments import Parser
-from engine.config.settings import Settings
 
 
 def main(argv: list[str]) -> None:
@@ -25,7 +24,7 @@ def main(argv: list[str]) -> None:
     from engine.trained.model import TrainedModel
 
     check_format(args.output)
-    model = TrainedModel(args.run, choose_device(Settings(device=args.device).device))
+    model = TrainedModel(args.run, choose_device(args.device))
     encoded = [image for _, image in islice(ImageFiles(args.images, model.description.storage), args.limit)]
     batch = model.batch(encoded)
     style = "{} ({:.1f})" if model.config.is_regression else "{} {:.0%}"

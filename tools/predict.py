@@ -6,7 +6,6 @@ from pathlib import Path
 
 from engine import process
 from engine.config.arguments import Parser
-from engine.config.settings import Settings
 from engine.figures.tables import as_csv, as_text
 
 _BATCH = 64
@@ -24,7 +23,7 @@ def main(argv: list[str]) -> int:
     from engine.trained.files import ImageFiles
     from engine.trained.model import Guess, TrainedModel
 
-    model = TrainedModel(args.run, choose_device(Settings(device=args.device).device))
+    model = TrainedModel(args.run, choose_device(args.device))
     files = ImageFiles(args.images, model.description.storage)
     readable, found = iter(files), list[tuple[str, list[Guess]]]()
     while batch := list(islice(readable, _BATCH)):

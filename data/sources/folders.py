@@ -15,21 +15,7 @@ _SPLITS = {
 _LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _LITTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 # Other files are tried, so that a photo in an unknown format is reported and not lost in silence.
-_NOT_IMAGES = {
-    ".txt",
-    ".md",
-    ".csv",
-    ".tsv",
-    ".json",
-    ".xml",
-    ".yaml",
-    ".html",
-    ".py",
-    ".ipynb",
-    ".lst",
-    ".xmp",
-    ".aae",
-}
+_NOT_IMAGES = ".txt .md .csv .tsv .json .xml .yaml .html .py .ipynb .lst .xmp .aae".split()
 
 
 def read_folders(root: Path) -> Source:

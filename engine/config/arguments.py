@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from engine.config.option import About, Option
+from engine.config.settings import Settings
 from engine.errors import EngineError
 
 
@@ -26,7 +27,9 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "run", metavar="RUN", help="a run's folder, which means its best checkpoint, or one checkpoint"
         )
-        self.add_argument("--device", default="auto", help="auto, cpu or gpu:N")
+        self.add_argument(
+            "--device", type=lambda wish: Settings(device=wish).device, default="auto", help="auto, cpu or gpu:N"
+        )
 
 
 def number(flag: str, kind: type = int, within: str = "[1, inf)") -> Callable[[str], Any]:

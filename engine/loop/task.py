@@ -63,17 +63,13 @@ class Task:
     batches_per_epoch: int  # the same for every worker
     batch_size: int
     val_loss: Loss | None = None  # where it differs from `loss`
-    initialize: Callable[[], str | None] | None = (
-        None  # sets the first weights of a new run, on rank 0; may return a log line
-    )
+    initialize: Callable[[], str | None] | None = None  # sets a new run's weights on rank 0; may return a log line
     accelerate: Callable[[Block], Network] | None = None  # makes a faster equal of the net
     draws_numbers: bool = True  # dropout and the like; MXNet is then reseeded at each step
     identity: dict[str, Any] = field(default_factory=dict)  # must be equal on all workers, and on resuming
     description: dict[str, Any] = field(default_factory=dict)  # stored in each checkpoint's JSON
     notes: Sequence[str] = ()  # lines for the head of the log
-    sample_images: Callable[[], np.ndarray] | None = (
-        None  # an RGB picture for TensorBoard, asked for after the first step
-    )
+    sample_images: Callable[[], np.ndarray] | None = None  # for TensorBoard, asked for after the first step
 
 
 def forward(net: Network, batch: Batch, dtype: str = "float32") -> Tensors:

@@ -154,9 +154,14 @@ class Updater:
         # The decay starts low, or the random first weights would linger for thousands of steps.
         share = 1 - min(self._settings.ema, self._updates / (self._updates + 9))
         for bucket, average in zip(self.buckets, self._averages, strict=True):
-            average += share * (bucket.weights - average)
+            _approach(average, bucket.weights, share)
         if self._average_statistics is not None:
-            self._average_statistics += share * (self._statistics.read() - self._average_statistics)
+            _approach(self._average_statistics, self._statistics.read(), share)
+
+
+def _approach(average: NDArray, target: NDArray, share: float) -> None:
+    """average += share * (target - average), in one operator and with no temporary array."""
+    mx.nd.sgd_update(average, target, lr=-share, wd=-1, out=average)
 
 
 def _set_multipliers(net: Block, settings: Settings) -> None:
