@@ -8,15 +8,16 @@ output_scale: 0.111
 mean: auto
 std: auto
 
-epochs: 8
-size_schedule: [16, 24, 24, 24]
+epochs: 13
+size_schedule: [16, 16, 16, 16]
 batch_size: 500
 shift: 2
+shift_fill: edge
 alternate_mirror: true
 epsilon: 0.18
 
 optimizer: muon
-muon_lr: 0.22
+muon_lr: 0.18
 lr: 1.2
 momentum: 0.85
 bias_lr_scale: 30
@@ -24,5 +25,5 @@ weight_decay: 2e-5
 schedule: linear
 warmup_epochs: 0
 
-val_period: 2
+val_period: 4
 workers: 1

@@ -14,7 +14,9 @@ from net.blocks import walk
 from net.units import Tensor, chain, convolution
 
 _PATCH = 2
-_STAGES = ((32, 0), (96, 1), (192, 1))  # channels, and convolutions in the trunk
+_COMPONENTS = 8  # of a patch's 12; the others are little but noise
+_STAGES = (32, 96, 160)
+_TAIL = 512
 
 
 class _PooledMask(HybridBlock):
@@ -23,7 +25,7 @@ class _PooledMask(HybridBlock):
     def __init__(self, channels: int) -> None:
         super().__init__()
         narrow = [convolution(channels // 4), _norm(), nn.GELU()]
-        self.body = chain(nn.MaxPool2D(2, 2), *narrow, convolution(channels), _norm())
+        self.body = chain(_halving(), *narrow, convolution(channels), _norm())
 
     def hybrid_forward(self, F: Any, x: Tensor) -> Tensor:
         return F.Activation(F.contrib.BilinearResize2D(self.body(x), x, mode="like"), "sigmoid")
@@ -41,16 +43,16 @@ class _Residual(HybridBlock):
 def get_attention_mini(
     classes: int = 10, width: float = 1.0, masks: bool = True, output_scale: float = 1.0
 ) -> Classifier:
-    """For images of 15 pixels or more. The first layer is meant for `whiten`."""
-    features = chain(nn.Conv2D(2 * 3 * _PATCH**2, _PATCH, use_bias=False), nn.Activation("relu"))
-    for stage, (channels, depth) in enumerate(_STAGES):
-        channels = max(8, 8 * round(channels * width / 8))
-        # The first pooling's padding gives back the row and column that the patches took.
-        features.add(convolution(channels, 3), nn.MaxPool2D(2, 2, int(stage == 0)), _norm(), nn.GELU())
-        if depth:
-            trunk = chain(*(layer for _ in range(depth) for layer in (convolution(channels, 3), _norm(), nn.GELU())))
-            features.add(_Residual(Attention(trunk, _PooledMask(channels)) if masks and stage else trunk))
-    features.add(nn.GlobalMaxPool2D(), nn.HybridLambda(lambda F, x: x * output_scale))
+    """The first layer is meant for `whiten`."""
+    *stages, tail = (max(8, 8 * round(channels * width / 8)) for channels in (*_STAGES, _TAIL))
+    features = chain(nn.Conv2D(2 * _COMPONENTS, _PATCH, use_bias=False), nn.Activation("relu"))
+    for stage, channels in enumerate(stages):
+        features.add(convolution(channels, 3), _halving(), _norm(), nn.GELU())
+        if stage:
+            trunk = chain(convolution(channels, 3), _norm(), nn.GELU())
+            features.add(_Residual(Attention(trunk, _PooledMask(channels)) if masks else trunk))
+    features.add(convolution(tail), _norm(), nn.GELU(), nn.GlobalMaxPool2D())
+    features.add(nn.HybridLambda(lambda F, x: x * output_scale))
     return Classifier(features, nn.Dense(classes, use_bias=False))
 
 
@@ -59,7 +61,7 @@ def whiten(net: Classifier, images: np.ndarray) -> None:
     windows = np.lib.stride_tricks.sliding_window_view(images, (1, 3, _PATCH, _PATCH))
     patches = windows.reshape(-1, 3 * _PATCH**2).astype(np.float64)
     variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
-    filters = (directions / np.sqrt(variances + 5e-4)).T[::-1].reshape(-1, 3, _PATCH, _PATCH)
+    filters = (directions / np.sqrt(variances + 5e-4)).T[::-1][:_COMPONENTS].reshape(-1, 3, _PATCH, _PATCH)
     net.features[0].weight.data()[:] = np.concatenate([filters, -filters]).astype(np.float32)
 
 
@@ -72,6 +74,10 @@ def start_as_identity(net: Block) -> None:
             filters[shared] = 0
             filters[shared, shared, 1, 1] = 1
             layer.weight.data()[:] = filters
+
+
+def _halving() -> nn.MaxPool2D:
+    return nn.MaxPool2D(2, 2, ceil_mode=True)  # gives back the row and column that the patches took
 
 
 def _norm() -> nn.BatchNorm:

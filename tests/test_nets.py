@@ -57,9 +57,9 @@ def test_whitening_decorrelates_the_patches():
     smooth = np.stack([np.asarray(photo(16, 16, seed)) for seed in range(50)]).transpose(0, 3, 1, 2) / 64 - 2
     images = smooth + np.random.default_rng(0).normal(0, 0.3, smooth.shape)
     whiten(net, images)
-    features = net.features[0](mx.nd.array(images)).asnumpy().transpose(1, 0, 2, 3).reshape(24, -1)
-    np.testing.assert_allclose(features[:12] @ features[:12].T / features.shape[1], np.eye(12), atol=0.02)
-    np.testing.assert_array_equal(features[:12], -features[12:])
+    features = net.features[0](mx.nd.array(images)).asnumpy().transpose(1, 0, 2, 3).reshape(16, -1)
+    np.testing.assert_allclose(features[:8] @ features[:8].T / features.shape[1], np.eye(8), atol=0.02)
+    np.testing.assert_array_equal(features[:8], -features[8:])
 
 
 def test_identity_initialisation_passes_the_input_on():
