@@ -1,16 +1,18 @@
 # Fine-tunes an ImageNet ResNet-18 on some hundred photos. Name the records with --data.
 model: resnet18_v1b
 pretrained: true
-batch_norm: frozen  # batches of 16 would only add noise to ImageNet's statistics
 optimizer: adamw
-lr: 6e-4
+lr: 2e-3  # timm's weights are about ten times as large as most, and so is their rate
 weight_decay: 0.01
 no_wd: true
 ema: 0.95
-epochs: 9
+epochs: 22
 warmup_epochs: 1
-size_schedule: [160, 160, 160, 160, 192, 192]
-val_period: 3
-batch_size: 16
+size_schedule: [160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 160, 192, 192, 192, 192]
+val_period: 4
+batch_size: 32
 crop_scale: [0.25, 1]
-epsilon: 0.1
+mix_up: true
+alpha: 0.4
+mix_share: 1
+epsilon: 0
