@@ -18,7 +18,7 @@ from sqlalchemy import URL
 
 from engine.config.classifier import Config
 from engine.config.option import About, Option, options_of
-from engine.config.parsing import overlay, read_by_option, show, to_plain, to_yaml
+from engine.config.parsing import overlay, read_by_option, to_plain, to_yaml
 from engine.errors import EngineError
 from engine.record.files import replace_file
 from launch.leftovers import end_with_parent
@@ -47,7 +47,7 @@ def _distribution(option: Option, wish: Any) -> Distribution:
     if option.name in _FIXED:
         raise ValueError("this option cannot be searched")
     if isinstance(wish, list):
-        return optuna.distributions.CategoricalDistribution([show(option.read(choice)) for choice in wish])
+        return optuna.distributions.CategoricalDistribution([option.show(option.read(choice)) for choice in wish])
     bounds = {key.lower(): value for key, value in wish.items()} if isinstance(wish, dict) else {}
     if option.type not in (int, float) or not {"low", "high"} <= bounds.keys() <= {"low", "high", "log", "step"}:
         raise ValueError("give a list of choices or, for a number, {low: ..., high: ...} with log or step")

@@ -6,7 +6,7 @@ from support import ROOT, execute
 
 from engine.config.classifier import Config
 from engine.config.option import options_of
-from engine.config.parsing import parse_flags, to_yaml
+from engine.config.parsing import parse_flags, to_line, to_yaml
 from engine.config.reference import reference_page
 from engine.errors import EngineError
 from tools.__main__ import VERBS
@@ -30,6 +30,15 @@ def test_values_mean_what_they_look_like_and_flags_win():
     expected = Config(optimizer="sgd", mix_up=True, no_wd=True, mirror=False, seed=10, lr=0.5, mean=(1, 2, 3), std=())
     assert parse("--lr 5e-1 --std auto", file) == expected
     assert parse("--mix_up --metrics F1,auc kappa") == Config(mix_up=True, metrics=("f1", "auc", "kappa"))
+
+
+@pytest.mark.parametrize("flags", ["", "--config cifar10-fast", "--config finetune"])
+def test_the_logs_options_can_be_typed_back(flags):
+    assert parse(" ".join(f"--{pair}" for pair in to_line(parse(flags)).split())) == parse(flags)
+
+
+def test_none_empties_a_files_list_or_name():
+    assert parse("--size-schedule None --init-from none", "size_schedule: [16]\ninit_from: runs/a") == Config()
 
 
 def test_a_flag_takes_along_the_files_options_that_it_leaves_without_effect():

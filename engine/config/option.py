@@ -58,10 +58,12 @@ class Option:
 
     def read(self, value: Any) -> Any:
         """The value in its proper type, or an error that names the option."""
+        items = value if isinstance(value, list | tuple) else [value]
+        if self.default in ("", ()) and list(map(plain, items)) == ["none"]:
+            return self.default
         try:
             if typing.get_origin(self.type) is not tuple:
                 return self._read_one(value, self.type)
-            items = value if isinstance(value, list | tuple) else [value]
             words = [word for item in items for word in re.split(r"[,;\s]+", str(item).strip("[]() ")) if word]
             if self.about.bare and list(map(plain, words)) == [self.about.bare]:
                 return ()
@@ -70,6 +72,12 @@ class Option:
             return tuple(self._read_one(word, typing.get_args(self.type)[0]) for word in words)
         except ValueError as error:
             raise EngineError(f"{self.flag} is {value!r}, and takes {error}") from None
+
+    def show(self, value: Any) -> str:
+        """The text that `read` takes for this value."""
+        if isinstance(value, tuple | list):
+            return ",".join(map(str, value)) or self.about.bare or "none"
+        return str(int(value) if isinstance(value, bool) else value) or "none"
 
     def applies(self, values: dict[str, Any]) -> bool:
         conditions = (need.partition("=") for need in self.about.needs)

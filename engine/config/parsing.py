@@ -82,6 +82,11 @@ def to_plain(config: Settings) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in ("save_dir", "resume")}
 
 
+def to_line(config: Settings) -> str:
+    known = options_of(type(config))
+    return " ".join(f"{name}={known[name].show(value)}" for name, value in to_plain(config).items())
+
+
 def to_yaml(config: Settings) -> str:
     return yaml.safe_dump(to_plain(config), sort_keys=False, default_flow_style=None, allow_unicode=True)
 
@@ -109,7 +114,7 @@ def _parser(known: dict[str, Option], defaults: dict[str, Any]) -> Parser:
             shape["nargs"] = "+"
         elif each.type is bool or each.about.bare:
             shape |= {"nargs": "?", "const": each.about.bare or True}
-        text = f"{describe(each)} [{show(defaults.get(each.name, each.default))}]".replace("%", "%%")
+        text = f"{describe(each)} [{each.show(defaults.get(each.name, each.default))}]".replace("%", "%%")
         groups[each.about.group].add_argument(each.flag, *each.about.aliases, help=text, **shape)
         if "_" in each.name:
             hidden.add_argument(f"--{each.name}", help=argparse.SUPPRESS, **shape)
@@ -124,9 +129,3 @@ def placeholder(each: Option) -> str:
 def describe(each: Option) -> str:
     choices = f": {', '.join(map(str, each.about.choices))}" if each.about.choices else ""
     return each.about.help + choices
-
-
-def show(value: Any) -> str:
-    if isinstance(value, tuple | list):
-        return ",".join(map(show, value)) or "none"
-    return str(int(value) if isinstance(value, bool) else value) or "none"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from engine.config.parsing import show, to_plain
+from engine.config.parsing import to_line
 from engine.config.settings import Settings
 from engine.loop.events import Listener, Report
 from engine.loop.state import RunState
@@ -28,7 +28,7 @@ class TextLog(Listener):
         self, task: Task, settings: Settings, workers: int, parameters: int, notes: Sequence[str], resumed: bool
     ) -> None:
         if not resumed:
-            self.write("Options: " + " ".join(f"{name}={show(value)}" for name, value in to_plain(settings).items()))
+            self.write(f"Options: {to_line(settings)}")
             for note in task.notes:
                 self.write(note)
             self.write(f"Trainable parameters: {parameters:,}")

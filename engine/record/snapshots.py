@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.cluster.interface import Cluster
 from engine.config.option import options_of
-from engine.config.parsing import show, to_plain
+from engine.config.parsing import to_plain
 from engine.config.settings import Settings
 from engine.errors import EngineError
 from engine.loop.state import RunState
@@ -101,8 +101,8 @@ class Snapshots:
         changes = []
         for name, option in options_of(type(self._settings)).items():
             before = info["options"].get(name, option.default)  # an option newer than the checkpoint
-            if not option.about.free and show(before) != show(now[name]):
-                changes.append(f"{option.flag} was {show(before)} and is {show(now[name])}")
+            if not option.about.free and option.show(before) != option.show(now[name]):
+                changes.append(f"{option.flag} was {option.show(before)} and is {option.show(now[name])}")
         if not changes:
             changes += [
                 f"{name} has changed" for name, fact in self._identity().items() if info["identity"].get(name) != fact
