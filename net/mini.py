@@ -51,7 +51,7 @@ def get_attention_mini(
         if stage:
             trunk = chain(convolution(channels, 3), _norm(), nn.GELU())
             features.add(_Residual(Attention(trunk, _PooledMask(channels)) if masks else trunk))
-    features.add(convolution(tail), _norm(), nn.GELU(), nn.GlobalMaxPool2D())
+    features.add(convolution(tail), nn.GlobalMaxPool2D(), _norm(), nn.GELU())
     features.add(nn.HybridLambda(lambda F, x: x * output_scale))
     return Classifier(features, nn.Dense(classes, use_bias=False))
 
