@@ -1,4 +1,4 @@
-"""cifar10-fast on a seed a round, and without its masks, against plain Gluon's time for 11,000 images."""
+"""cifar10-fast with and without its masks, on a seed a round, against plain Gluon's time for 11,000 images."""
 
 import time
 from pathlib import Path
@@ -6,14 +6,14 @@ from pathlib import Path
 from benchmarks.harness import RESATTN, STEPS, Bench, history, peer, show
 
 BUDGET_IMAGES = 11_000
-FIRST_SEED = 101  # the recipe was chosen on seed 0, and on a split of the training images
-WITHOUT_MASKS = ["--masks", 0]
+FIRST_SEED = 101  # the recipe was chosen on seeds 0 and 1, and on a split of the training images
+WITHOUT_MASKS = ["--masks", 0, "--epochs", 16]  # the masks cost about as much as one epoch
 
 
 def run(bench: Bench) -> None:
-    trials: list[list[object]] = [["--seed", FIRST_SEED + n] for n in range(bench.rounds)]
-    for flags in [*trials, [*trials[0], *WITHOUT_MASKS]]:
-        measure(bench, flags)
+    for seed in range(FIRST_SEED, FIRST_SEED + bench.rounds):
+        measure(bench, ["--seed", seed])
+        measure(bench, ["--seed", seed, *WITHOUT_MASKS])
 
 
 def measure(bench: Bench, flags: list[object]) -> None:

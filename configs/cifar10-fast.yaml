@@ -1,4 +1,4 @@
-# CIFAR-10 in about a quarter of an hour on one CPU core; docs/performance.md has its accuracy and cost.
+# CIFAR-10 in a coffee break on one CPU core; docs/performance.md has its accuracy and cost.
 # The ideas are those of Keller Jordan's airbench (arXiv 2404.00498) and his Muon optimizer.
 data: data/cifar10
 model: attention_mini
@@ -8,8 +8,8 @@ output_scale: 0.111
 mean: auto
 std: auto
 
-epochs: 13
-size_schedule: [16, 16, 16, 16]
+epochs: 15
+size_schedule: [16, 16, 16, 16, 16]
 batch_size: 500
 shift: 2
 shift_fill: edge
@@ -25,5 +25,5 @@ weight_decay: 2e-5
 schedule: linear
 warmup_epochs: 0
 
-val_period: 4
+val_period: 3
 workers: 1
