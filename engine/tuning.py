@@ -90,10 +90,7 @@ class Search:
     def config_for(self, choices: dict[str, Any]) -> Config:
         """A searched option is left out of a trial in which it has no effect."""
         known, base = options_of(Config), to_plain(self.base)
-        chosen = {
-            name: known[name].read("" if value == "none" and not known[name].default else value)
-            for name, value in choices.items()
-        }
+        chosen = {name: known[name].read(value) for name, value in choices.items()}
         applying = {name: value for name, value in chosen.items() if known[name].applies(base | chosen)}
         return Config(**overlay(Config, base, applying))
 
