@@ -1,3 +1,5 @@
+import time
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -7,10 +9,12 @@ from engine.cluster.interface import Cluster
 from engine.config.settings import Settings
 from engine.errors import EngineError
 from engine.update import buckets
+from engine.update.batch_norm import Statistics
 from engine.update.optimizers import make_optimizer, orthogonalize
 from engine.update.scaler import LossScaler
 from engine.update.updater import Updater
 from net.blocks import named_parameters
+from net.fused.rewrite import fuse
 from net.units import chain
 
 RANDOM = np.random.default_rng(0)
@@ -203,3 +207,24 @@ def test_the_statistics_are_read_after_the_backward_pass_that_writes_them():
         at_once = updater.own_state()["statistics"]
         mx.nd.waitall()
         assert np.array_equal(at_once, updater.own_state()["statistics"])
+
+
+def test_the_next_step_waits_until_the_statistics_are_read():
+    class LateExchange(mx.operator.CustomOp):
+        def forward(self, *_, **__):
+            time.sleep(0.3)
+
+    @mx.operator.register("late_exchange")
+    class Declaration(mx.operator.CustomOpProp):
+        def create_operator(self, *_):
+            return LateExchange()
+
+    net = chain(nn.Conv2D(8, 3, use_bias=False), nn.BatchNorm())
+    net.initialize()
+    net(images := mx.nd.ones((2, 3, 8, 8)))
+    fused = fuse(net)
+    statistics = Statistics(net, [mx.nd.Custom(mx.nd.zeros(1), op_type="late_exchange")])
+    before = statistics.read()
+    with mx.autograd.record():
+        fused(images)
+    assert before.asnumpy().tolist() == [0] * 8 + [1] * 8 != statistics.read().asnumpy().tolist()

@@ -62,11 +62,13 @@ class _MeanOverRanks(mx.autograd.Function):
 
 
 class Statistics:
-    """A net's running means and variances as one flat array."""
+    """A net's running means and variances as one flat array.
+
+    A static graph writes them without telling MXNet's engine, so `read` must keep its own place between two steps.
+    """
 
     def __init__(self, net: Block, gradients: list[NDArray]) -> None:
-        # oneDNN's BatchNorm writes its statistics in the backward pass, and a static graph hides that from
-        # MXNet's engine. Reading a piece of each gradient makes the engine wait for the pass.
+        # oneDNN writes them in the backward pass. Reading a piece of each gradient waits for that.
         self._guards = [gradient[:1] for gradient in gradients]
         live = [norm for norm in batch_norms(net) if not norm._kwargs["use_global_stats"]]
         self._arrays = [each.data() for norm in live for each in (norm.running_mean, norm.running_var)]
@@ -75,7 +77,10 @@ class Statistics:
         return bool(self._arrays)
 
     def read(self) -> NDArray:
-        return mx.nd.concat(*self._arrays, *self._guards, dim=0)[: -len(self._guards)]
+        flat = mx.nd.concat(*self._arrays, *self._guards, dim=0)
+        # This changes nothing, but it counts as a write, which the next forward pass must wait for.
+        mx.nd.amp_multicast(*self._arrays, num_outputs=len(self._arrays), out=self._arrays)
+        return flat[: -len(self._guards)]
 
     def write(self, flat: NDArray) -> None:
         start = 0
