@@ -162,7 +162,7 @@ def test_mxnets_own_operators_train_alike(train):
 def test_the_speed_recipes_parts_reach_the_net(train):
     train("r", "--whiten", "--identity-init", "--lr", 1e-7, "--size-schedule", 15, "--input-size", 18, "--mean", "auto")
     first, second = (weights("r/last")[f"features.{n}.weight"] for n in (0, 2))
-    assert np.array_equal(first[:12], -first[12:]) and second[0, 0, 1, 1] == pytest.approx(1, abs=1e-4)
+    assert np.array_equal(first[:8], -first[8:]) and second[0, 0, 1, 1] == pytest.approx(1, abs=1e-4)
     view = json.loads(Path("r/last/checkpoint.json").read_text())["view"]
     assert view["size"] == [18, 18] and view["mean"] == pytest.approx([120] * 3, abs=1)
 
@@ -181,10 +181,7 @@ def test_early_epochs_see_other_sizes(shapes):
 
 def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
     # Nothing tells these classes apart, so the net can only learn how much each counts.
-    images, labels = (
-        [photo(16, 16)] * 200,
-        np.random.default_rng(0).permutation([0] * 180 + [1] * 20),
-    )
+    images, labels = [photo(16, 16)] * 1000, np.random.default_rng(0).permutation([0] * 900 + [1] * 100)
     write_records("tail_train.rec", images, labels)
     write_records("tail_val.rec", images[:1], [1])
     for flags, drawn, believed in [
@@ -195,12 +192,12 @@ def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
         ("--loss-weighting decaying --balance-decay 0.2", [0.1, 0.1], 0.224),
         ("--class-weights 1,18", [0.1, 0.1], 0.667),
     ]:
-        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 20 --batch-norm frozen --optimizer adam --betas 0.3,0.99 --lr 0.02"
+        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 50 --batch-norm frozen --optimizer adam --betas 0.3,0.99 --lr 0.02"
         train(flags, *flags.split(), *common.split())
-        assert [sum(record["train_confusion"][1]) / 200 for record in records(flags)] == pytest.approx(
+        assert [sum(record["train_confusion"][1]) / 1000 for record in records(flags)] == pytest.approx(
             drawn, abs=0.08
         ), flags
-        assert np.exp(-records(flags)[-1]["val_loss"]) == pytest.approx(believed, abs=0.12), flags
+        assert np.exp(-records(flags)[-1]["val_loss"]) == pytest.approx(believed, abs=0.07), flags
 
 
 def test_foreign_grey_records_sorted_by_class_train_without_a_manifest(train):
