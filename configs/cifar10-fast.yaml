@@ -8,8 +8,8 @@ output_scale: 0.111
 mean: auto
 std: auto
 
-epochs: 15
-size_schedule: [16, 16, 16, 16, 16]
+epochs: 17
+size_schedule: [16, 16, 16, 16, 16, 16, 16]
 batch_size: 500
 shift: 2
 shift_fill: edge
@@ -25,5 +25,5 @@ weight_decay: 2e-5
 schedule: linear
 warmup_epochs: 0
 
-val_period: 3
+val_period: 4
 workers: 1
