@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks.harness import RESATTN, STEPS, Bench, history, peer, show
 
 BUDGET_IMAGES = 11_000
-FIRST_SEED = 201  # the recipe was chosen on seeds 0 and 1, and on a split of the training images
-WITHOUT_MASKS = ["--masks", 0, "--epochs", 18]  # the masks cost about as much as one epoch
+FIRST_SEED = 301  # the recipe was chosen on seeds 0 and 1, and on a split of the training images
+WITHOUT_MASKS = ["--masks", 0, "--epochs", 17]  # the masks cost about as much as one epoch
 
 
 def run(bench: Bench) -> None:

@@ -8,8 +8,8 @@ output_scale: 0.111
 mean: auto
 std: auto
 
-epochs: 17
-size_schedule: [16, 16, 16, 16, 16, 16, 16]
+epochs: 16
+size_schedule: [16, 16, 16, 16, 16]
 batch_size: 500
 shift: 2
 shift_fill: edge
@@ -17,7 +17,7 @@ alternate_mirror: true
 epsilon: 0.18
 
 optimizer: muon
-muon_lr: 0.18
+muon_lr: 0.16
 lr: 1.2
 momentum: 0.85
 bias_lr_scale: 30
