@@ -228,3 +228,14 @@ def test_the_next_step_waits_until_the_statistics_are_read():
     with mx.autograd.record():
         fused(images)
     assert before.asnumpy().tolist() == [0] * 8 + [1] * 8 != statistics.read().asnumpy().tolist()
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_branch_that_a_step_skips_has_no_gradient_in_it(accumulate):
+    net = chain(line(), line())
+    updater = Updater(net, Settings(momentum=0, weight_decay=0, accumulate=accumulate), Cluster(mx.cpu()))
+    for branch in net:
+        for _ in range(accumulate):
+            feed(branch, updater, INPUTS[0])
+        updater.step(0.1)
+    assert flat(net[0]).tolist() == flat(net[1]).tolist() != flat(line()).tolist()

@@ -32,7 +32,8 @@ class Bucket:
         for member, view in zip(members.values(), self.views(self._latest), strict=True):
             member._grad = [view]
             mx.autograd.mark_variables(member.list_data(), member._grad, "write")
-        self._copies = list(zip(self.views(self.weights), (m.data() for m in members.values()), strict=True))
+        self._in_net = [member.data() for member in members.values()]
+        self._weight_views = self.views(self.weights)
 
     def views(self, flat: NDArray) -> list[NDArray]:
         """Each member's part of a flat array, in its shape."""
@@ -42,6 +43,10 @@ class Bucket:
 
     def collect(self, first: bool) -> None:
         """Take the latest backward pass into `gradient`."""
+        for weights in self._in_net:
+            if not weights._fresh_grad:  # on a branch that the pass skipped, which still holds an older gradient
+                weights.grad[:] = 0
+            weights._fresh_grad = False
         if self._latest is self.gradient:
             return
         if first:
@@ -51,8 +56,8 @@ class Bucket:
 
     def publish(self, flat: NDArray | None = None) -> None:
         """Copy the weights, or another flat array, into the net."""
-        copies = self._copies if flat is None else zip(self.views(flat), (to for _, to in self._copies), strict=True)
-        for source, target in copies:
+        sources = self._weight_views if flat is None else self.views(flat)
+        for source, target in zip(sources, self._in_net, strict=True):
             mx.nd._internal._copyto(source, out=target)
 
     def by_name(self, flat: NDArray) -> dict[str, np.ndarray]:
