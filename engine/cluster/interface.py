@@ -30,7 +30,7 @@ class Cluster:
         return [message]
 
     def make_trainer(self, parameters: mx.gluon.ParameterDict, optimizer: Any, settings: Settings) -> mx.gluon.Trainer:
-        """A trainer whose `allreduce_grads` averages over the ranks."""
+        """A trainer whose `allreduce_grads` sums over the ranks."""
         refuse_compression(settings)
         return mx.gluon.Trainer(parameters, optimizer, kvstore=None)
 

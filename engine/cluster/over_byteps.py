@@ -87,5 +87,13 @@ class _Trainer(bps.DistributedTrainer):
         self._init_kvstore()
         self._init_params()
 
+    def _allreduce_grads(self) -> None:
+        """Only sum. The base class also divides by the ranks, which the backward pass has done at no cost."""
+        for number, bucket in enumerate(self._params):
+            gradient, compressor = bucket.grad(), self._intra_compressors[bucket.name]
+            sent, context = compressor.compress(gradient)
+            bps.byteps_push_pull(sent, is_average=False, name=f"gradient_{number}", priority=-number)
+            gradient[:] = compressor.decompress(sent, context)
+
     def __del__(self) -> None:
         """The base class would delete an `lr.s` that is not ours."""

@@ -42,8 +42,9 @@ class Updater:
         self._publish()
 
     def backward(self, losses: NDArray) -> None:
-        """Add the gradient of these losses' mean to the coming update."""
-        scale = (self.scaler.scale if self.scaler else 1) / (losses.size * self._settings.accumulate)
+        """Add these losses' share of the global batch's mean gradient to the coming update."""
+        global_batch = losses.size * self._settings.accumulate * self._cluster.size
+        scale = (self.scaler.scale if self.scaler else 1) / global_batch
         losses.backward(mx.nd.full(losses.shape, scale, losses.context, losses.dtype))
         for bucket in self.buckets:
             bucket.collect(first=self._batches == 0)
