@@ -1,6 +1,6 @@
 """The BytePS paper's exchange time against two hosts on a slow link, and what it predicts. Needs root and iproute2."""
 
-from benchmarks.harness import CORES, RESATTN, Bench, peer, show
+from benchmarks.harness import CORES, RESATTN, ROOT, Bench, peer, show
 from tests.network import Network
 
 MODEL_BYTES = 4 * 7_467_370
@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
         for host in network.hosts:
             host.run(*f"tc qdisc add dev eth0 root tbf rate {LINK_BITS:.0f} burst 256k latency 50ms".split())
         launching = [*network.hosts[0].enter, *RESATTN, "launch", *network.launch_flags(), "--"]
-        command = [*launching, *peer("exchanging", "none", 4)]
+        command = [*launching, "env", f"PYTHONPATH={ROOT}", *peer("exchanging", "none", 4)]
         found = bench.in_turn({"seconds": lambda: bench.run(*command, cores=CORES).answer["seconds"]})["seconds"]
     show(f"two hosts at {LINK_BITS / 1e6:.0f} Mbit/s, seconds", found)
     show("  over the formula's", found / best_exchange(2, 0, LINK_BITS))
