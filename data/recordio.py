@@ -16,6 +16,7 @@ from data.errors import DataError
 MAGIC = struct.pack("<I", 0xCED7230A)
 LARGEST_LABEL = 2**24  # float32 holds whole numbers exactly up to here
 _LENGTH_BITS = 29
+_INDEX_DIGITS = 18  # so that any number fits int64
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _HEADER = struct.Struct("<IfQQ")  # number of extra labels, label, two ids
 _START = np.dtype([("magic", "S4"), ("word", "<u4"), ("extra", "<u4"), ("label", "<f4")])
@@ -111,14 +112,15 @@ class RecordFile:
         if not self.index_path.exists():
             raise DataError(f"{self.index_path}: the index is missing; {self._remedy}")
         text = self.index_path.read_bytes()
-        words = text.split()
-        if not words:
+        if not text.strip():
             raise DataError(f"{self.index_path}: the index lists no records; {self._remedy}")
-        if len(words) % 2 or text.translate(None, b"0123456789 \t\r\n") or max(map(len, words)) > 18:
-            rows = enumerate(map(bytes.split, text.splitlines()), 1)
-            line = next(n for n, row in rows if row and not (len(row) == 2 and all(map(_is_number, row))))
-            raise DataError(f"{self.index_path}: line {line} is not a numeric key and an offset; {self._remedy}")
-        return np.sort(np.fromiter(map(int, words[1::2]), np.int64))  # DALI reads in file order too
+        if not text.translate(None, b"0123456789 \t\r\n\v\f"):
+            numbers = np.fromstring(text, np.int64, sep=" ")
+            if len(numbers) % 2 == 0 and numbers.max() < 10**_INDEX_DIGITS:
+                return np.sort(numbers[1::2])  # DALI reads in file order too
+        rows = enumerate(map(bytes.split, text.splitlines()), 1)
+        line = next(n for n, row in rows if row and not (len(row) == 2 and all(map(_is_number, row))))
+        raise DataError(f"{self.index_path}: line {line} is not a numeric key and an offset; {self._remedy}")
 
     def _read_labels(self) -> np.ndarray:
         if self.offsets[0] != 0:
@@ -152,4 +154,4 @@ class RecordFile:
 
 
 def _is_number(word: bytes) -> bool:
-    return word.isdigit() and len(word) <= 18
+    return word.isdigit() and len(word) <= _INDEX_DIGITS
