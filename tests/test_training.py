@@ -271,7 +271,7 @@ SAMPLES = {
     "clip_norm": 1, "ema": 0.9, "base_batch": 64, "legacy_scaling": 1, "warmup_epochs": 0.5, "lr_factor": 0.5, "milestones": 1,
     "size_schedule": 15, "input_size": 17, "std": "auto", "masks": 0, "whiten": 1, "identity_init": 1, "fused": 0, "mirror": 0,
     "alternate_mirror": 1, "vertical_flip": 1, "rotation": 20, "color_jitter": 0.3, "random_erase": 0.5, "mix_up": 1, "cutmix": 1,
-    "epsilon": 0.1, "class_weights": "1,2,3", "profile": 1, "save_steps": 1,
+    "epsilon": 0.1, "class_weights": "1,2,3", "profile": 1, "save_steps": 1, "layer_decay": 0.8,
 }  # fmt: skip
 
 

@@ -167,6 +167,22 @@ def test_batchnorm_biases_can_learn_faster():
     np.testing.assert_allclose(step(8), np.array(step(1)) * [[8], [1]], rtol=1e-5)
 
 
+def test_layer_decay_slows_each_layer_with_its_batchnorm():
+    def moves(decay):
+        mx.random.seed(0)
+        first, second = nn.Dense(4, in_units=3, use_bias=False), nn.Dense(4, in_units=4)
+        net = chain(first, nn.BatchNorm(in_channels=4), second, nn.Dense(1, in_units=4))
+        net.initialize(mx.init.Uniform(1))
+        watched = [first.weight, net[1].gamma, second.weight, second.bias, net[3].weight, net[3].bias]
+        before = [parameter.data().copy() for parameter in watched]
+        updater = Updater(net, Settings(layer_decay=decay), Cluster(mx.cpu()))
+        feed(net, updater, INPUTS[0])
+        updater.step(0.1)
+        return np.array([(now.data() - was).norm().asscalar() for now, was in zip(watched, before, strict=True)])
+
+    np.testing.assert_allclose(moves(0.5) / moves(1), [0.25, 0.25, 0.5, 0.5, 1, 1], rtol=1e-2)
+
+
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
 def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     u, values, v = np.linalg.svd(RANDOM.normal(size=shape), full_matrices=False)

@@ -46,6 +46,7 @@ class Settings:
     weight_decay: float = option(1e-4, "Optimizer", "added to the gradient, or with adamw taken off the weights", aliases=("--wd",), within=COUNT)
     no_wd: bool = option(False, "Optimizer", "no weight decay on BatchNorm and biases", needs=("weight_decay",))
     bias_lr_scale: float = option(1.0, "Optimizer", "multiplies the rate of BatchNorm's biases", within=POSITIVE)
+    layer_decay: float = option(1.0, "Optimizer", "for fine-tuning: each convolution or dense layer learns at this share of the next one's rate", within="(0, 1]")
     clip_norm: float = option(0.0, "Optimizer", "the largest global norm of the gradients, after the exchange", within=COUNT)
     ema: float = option(0.0, "Optimizer", "the decay of a moving average of the weights, which is validated and saved", within=SHARE)
     base_batch: int = option(0, "Optimizer", "multiply the rate by the global batch over this one", within=COUNT)

@@ -168,8 +168,12 @@ def _approach(average: NDArray, target: NDArray, share: float) -> None:
 def _set_multipliers(net: Block, settings: Settings) -> None:
     for norm in batch_norms(net):
         norm.beta.lr_mult *= settings.bias_lr_scale
-    for parameter in named_parameters(net).values():
-        if settings.no_wd and len(parameter.shape) == 1:
+    layers_above = 0
+    for parameter in reversed(named_parameters(net).values()):
+        parameter.lr_mult *= settings.layer_decay**layers_above
+        if len(parameter.shape) > 1:  # a layer starts with its weights; a bias or BatchNorm follows them
+            layers_above += 1
+        elif settings.no_wd:
             parameter.wd_mult = 0
 
 
