@@ -62,6 +62,7 @@ def test_a_flag_takes_along_the_files_options_that_it_leaves_without_effect():
         ("--num-layers 57", None, "takes 56, 92"),
         ("--mean 1,2", None, "takes 3 values"),
         ("--optimizer adam --momentum 0.5", None, "--momentum has no effect without --optimizer nag/sgd/muon"),
+        ("--config finetune --freeze-backbone", None, "--layer-decay has no effect with --freeze-backbone"),
         ("--epochs 3 --steps 9", None, "--steps and --epochs"),
         ("--loss mse --monitor auc", None, "auc needs a score for each class"),
         ("--resume", None, "--resume needs --save-dir"),

@@ -100,7 +100,7 @@ class Config(Settings):
         if self.freeze_backbone and (self.batch_norm == "sync" or self.optimizer == "muon"):
             yield "--freeze-backbone leaves nothing for --batch-norm sync or --optimizer muon to do"
         if self.freeze_backbone and self.changes("layer_decay"):
-            yield "--layer-decay has no effect with --freeze-backbone"
+            yield "--layer-decay has no effect with --freeze-backbone; give --layer-decay 1"
         if self.batch_norm == "frozen" and self.changes("bias_lr_scale"):
             yield "--bias-lr-scale has no effect with --batch-norm frozen"
         for name in "crop_scale", "crop_aspect":
