@@ -9,7 +9,8 @@ from engine.classify.metrics import make_metrics
 from engine.config.classifier import METRICS, Config
 from engine.library import Batch, Task
 
-RANDOM = np.random.default_rng(0)
+# With this seed no two scores lie within rounding of each other, which would leave the AUC to the processor.
+RANDOM = np.random.default_rng(1)
 IMAGES, LABELS = RANDOM.normal(size=(6, 8, 3, 6, 6)), RANDOM.integers(0, 3, (6, 8))
 VAL_IMAGES, VAL_LABELS = RANDOM.normal(size=(11, 3, 6, 6)), np.arange(11) % 3
 
