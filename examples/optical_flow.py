@@ -92,6 +92,6 @@ def make_task(settings: Settings, cluster: Cluster) -> Task:
 
 
 if __name__ == "__main__":
-    settings = parse_flags(Settings, epochs=6, warmup_epochs=0.5, optimizer="adamw", lr=0.005)
+    settings = parse_flags(Settings, epochs=10, warmup_epochs=0.5, optimizer="adamw", lr=0.005)
     with open_cluster(settings) as cluster:
         fit(make_task(settings, cluster), settings, cluster)
