@@ -9,9 +9,9 @@ PS := 3rdparty/ps-lite
 ZMQ := zeromq-4.1.4
 LIBZMQ := $(ZMQ)/.libs/libzmq.a
 
-# The MXNet wheel uses the old string ABI. GCC 12 and 13 stopped including two headers implicitly.
+# The MXNet wheel uses the old string ABI. GCC 12 and 13 stopped including three headers implicitly.
 BASE := -O2 -fPIC -w -D_GLIBCXX_USE_CXX11_ABI=0
-FLAGS := $(BASE) -std=c++14 -ftree-vectorize -mavx -mf16c -fopenmp -include memory -include cstdint \
+FLAGS := $(BASE) -std=c++14 -ftree-vectorize -mavx -mf16c -fopenmp -include memory -include cstdint -include string \
 	-include $(OURS)/include/wakeups.h -I$(OURS)/include -I$(ZMQ)/include
 LIBS := -fopenmp -pthread -lrt -Wl,--version-script=byteps.lds
 
