@@ -115,6 +115,13 @@ def test_a_disk_without_room_leaves_the_last_checkpoint_whole(train):
     assert "Resuming from r/checkpoints/epoch-0002" in train("r", "--resume", "--epochs", 3).out
 
 
+def test_a_python_without_memfd_create_saves_the_same_checkpoint(train, monkeypatch):
+    train("full", "--epochs", 1)
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    train("conda", "--epochs", 1)
+    assert outcome("conda") == outcome("full")
+
+
 def test_a_nan_stops_the_run_before_it_replaces_a_good_checkpoint(train):
     assert "turned NaN or infinite" in train("r", "--lr", 1e8, "--save-steps", 1, status=2).err
     assert all(abs(values).max() < float("inf") for values in weights("r/last").values())

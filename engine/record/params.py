@@ -1,10 +1,13 @@
 """Gluon's `.params` format, to and from bytes."""
 
+import ctypes
 import os
 
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import Block
+
+_CLOSE_ON_EXEC = 1
 
 
 def dump_parameters(net: Block) -> bytes:
@@ -16,7 +19,11 @@ def dump_parameters(net: Block) -> bytes:
 
 def dump_arrays(arrays: dict[str, mx.nd.NDArray]) -> bytes:
     """Through memory, since MXNet overlooks a full disk."""
-    with os.fdopen(os.memfd_create("params"), "rb") as file:
+    # conda's Python is built without os.memfd_create.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"params", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with os.fdopen(descriptor, "rb") as file:
         mx.nd.save(f"/proc/self/fd/{file.fileno()}", arrays)
         return file.read()
 
