@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from resattn import environment
 
-USUAL = ("trainer", "backbones", "reading", "exchange", "scaling", "startup", "fast")
+USUAL = ("trainer", "backbones", "predicting", "reading", "exchange", "scaling", "startup", "fast")
 ON_REQUEST = (
     "host",
     "packing",

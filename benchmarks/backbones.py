@@ -25,7 +25,7 @@ def run(bench: Bench) -> None:
         return throughput(*train, "--model", model, f"--bfloat16={bfloat16}", "--save-dir", bench.new_run())
 
     def predict(model: str, bfloat16: int) -> Throughput:
-        return throughput(*peer("predicting", model, photos, bfloat16))
+        return throughput(*peer("predicting", model, photos, "--bfloat16", bfloat16))
 
     def measure(work: str, model: str, ours: Callable[[str, int], Throughput], *flags: object) -> None:
         loop = torch_peer("loop", model.removesuffix("_v1b"), "--period", _PERIOD, *flags)

@@ -1,4 +1,4 @@
-"""PyTorch as its best user runs it. It has a venv of its own, since GluonCV cannot be imported beside it."""
+"""PyTorch as its best user runs it. The peers have a venv of their own, since GluonCV cannot be imported beside it."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import ON_GPU, ROOT, Throughput, not_run, show
 
-_REQUIREMENTS = ("torch==2.14.1", "torchvision==0.29.1", "timm", "scikit-learn")
+_REQUIREMENTS = ("torch==2.14.1", "torchvision==0.29.1", "timm", "scikit-learn", "onnxruntime", "openvino")
 _TUNING = (
     # With glibc's defaults, much of a step goes to page faults.
     "MALLOC_MMAP_THRESHOLD_=4000000000",
@@ -18,6 +18,7 @@ _TUNING = (
     "GLIBC_TUNABLES=glibc.malloc.hugetlb=1",
     "TORCHINDUCTOR_FREEZING=1",  # for predicting: folds BatchNorm, and lays out the weights once
     "TORCHINDUCTOR_COMPILE_THREADS=1",  # no pool of processes that would outlive a timing
+    "CI=true",  # turns OpenVINO's telemetry off
 )
 _CLEARLY_SLOWER = 0.9
 
@@ -33,8 +34,12 @@ def torch_python() -> Path:
     return venv / "bin/python"
 
 
+def peer_in_venv(name: str, *arguments: Any) -> list[Any]:
+    return ["env", *_TUNING, torch_python(), ROOT / f"benchmarks/programs/{name}.py", *arguments]
+
+
 def torch_peer(name: str, *arguments: Any) -> list[Any]:
-    return ["env", *_TUNING, torch_python(), ROOT / f"benchmarks/programs/torch_{name}.py", *arguments]
+    return peer_in_venv(f"torch_{name}", *arguments)
 
 
 class FasterTorchMode:
