@@ -46,6 +46,12 @@ def rebind(parameter: Parameter, weights: NDArray, gradient: NDArray) -> None:
     mx.autograd.mark_variables([weights], [gradient], "write")
 
 
+def release_weights(net: Block) -> None:
+    """Drop the net's own references to its arrays. It cannot be used afterwards."""
+    for parameter in net.collect_params().values():
+        parameter._data = parameter._grad = None
+
+
 def copy_into(source: NDArray, target: NDArray) -> None:
     """`copyto` without its checks in Python."""
     mx.nd._internal._copyto(source, out=target)

@@ -3,7 +3,7 @@
 import json
 from ast import literal_eval
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mxnet as mx
@@ -83,6 +83,16 @@ class Graph:
             if number in reached:
                 reached.update(at[0] for at in node.inputs if follow(at, node))
         return sorted(reached)
+
+    def select(self, numbers: Iterable[int]) -> "Graph":
+        """The graph of these nodes, in this order."""
+        new = {old: number for number, old in enumerate(numbers)}
+        nodes = [replace(self.nodes[old], inputs=[(new[at[0]], at[1]) for at in self.nodes[old].inputs]) for old in new]
+        return Graph(nodes, [(new[at[0]], at[1]) for at in self.outputs])
+
+    def pruned(self) -> "Graph":
+        """Without the nodes that no output depends on."""
+        return self.select(self.ancestors(self.outputs))
 
     def head(self) -> Head:
         sees_image: list[bool] = []

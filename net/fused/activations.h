@@ -5,6 +5,8 @@
 #include <string>
 #include <variant>
 
+#include "vectors.h"
+
 namespace fused {
 
 // e^x as 2^n e^rest, to a few parts in 10^7. A call to libm would cost more than the rest of its loop.
@@ -61,6 +63,14 @@ struct HardSwish {
 };
 
 using Activation = std::variant<Identity, Relu, Relu6, Gelu, Swish, HardSwish>;
+
+inline void Activate(const Activation& activation, float* values, long size) {
+  const auto run = [=](auto function) {
+#pragma omp simd simdlen(4 * kLanes)  // GELU is a long chain, so several vectors must be under way
+    for (long i = 0; i < size; ++i) values[i] = function.Value(values[i]);
+  };
+  std::visit(run, activation);
+}
 
 inline Activation ActivationNamed(const std::string& name) {
   static const std::map<std::string, Activation> known = {{"", Identity{}},   {"relu", Relu{}},

@@ -1,78 +1,58 @@
 // y = activation((x - mean) * scale + beta + residual), where scale = gamma / sqrt(variance + eps).
-// It works on runs of pixels, so that a convolution can do it to the block that it has in the cache.
+// It works on runs of pixels, [count, channels], so that a convolution can do it to the block that it has in the cache.
+// The mean and the variance count as inputs of their own. output.h passes their gradients on to x.
 #pragma once
 #include "activations.h"
-#include "maps.h"
+#include "channel_sums.h"
 
 namespace fused {
-
-// The mean and the biased variance of each channel. mean, variance: [channels]
-inline void Moments(const Map& map, float* mean, float* variance) {
-  const float* origin = map.data;  // the first pixel, so that the variance does not cancel away
-  const auto sums = SumOverPixels(map, [&](long first, long pixels, float* sum, float* squares) {
-    ForEachOf(pixels, map.channels, [=, x = map.Pixel(first)](long at, long c) {
-      const float offset = x[at] - origin[c];
-      sum[c] += offset, squares[c] += offset * offset;
-    });
-  });
-  for (long c = 0; c < map.channels; ++c) {
-    const double offset = sums.First(c) / map.Pixels();
-    mean[c] = origin[c] + offset;
-    variance[c] = std::max(sums.Second(c) / map.Pixels() - offset * offset, 0.);
-  }
-}
 
 class BatchNorm {
  public:
   // The activation alone.
-  BatchNorm(const Map& x, const Map& residual, Activation activation)
-      : x_(x),
-        residual_(residual),
+  BatchNorm(long channels, Activation activation)
+      : channels_(channels),
         activation_(activation),
-        zeros_(x.channels),
-        inverse_std_(x.channels, 1),
-        scale_(inverse_std_) {}
+        zeros_(channels),
+        inverse_std_(channels, 1),
+        scale_(inverse_std_),
+        sums_(channels) {}
 
-  // Each is [channels], and gamma may be null. `fixed` statistics do not depend on x.
-  void Normalise(const float* mean, const float* variance, float eps, const float* gamma, const float* beta,
-                 bool fixed) {
-    mean_ = mean, beta_ = beta, fixed_ = fixed;
-    for (long c = 0; c < x_.channels; ++c) {
-      inverse_std_[c] = 1 / std::sqrt(variance[c] + eps);
+  // moments: [2, channels]; gamma, which may be null, and beta: [channels]
+  void Normalise(const float* moments, float eps, const float* gamma, const float* beta) {
+    mean_ = moments, beta_ = beta;
+    for (long c = 0; c < channels_; ++c) {
+      inverse_std_[c] = 1 / std::sqrt(moments[channels_ + c] + eps);
       scale_[c] = inverse_std_[c] * (gamma ? gamma[c] : 1);
     }
   }
 
-  // y: [pixels, channels], for the pixels from `first` on.
-  void Forward(long first, long pixels, float* y) const {
-    ForEachSum(first, pixels, [=](auto activation, long at, long, float, float sum) { y[at] = activation.Value(sum); });
+  // The residual may be null.
+  void Forward(const float* x, const float* residual, long count, float* y) const {
+    ForEachSum(x, residual, count,
+               [=](auto activation, long at, long, float, float sum) { y[at] = activation.Value(sum); });
   }
 
-  // The first half of the backward pass. dy, inner: [pixels, channels], perhaps the same. `inner` becomes the gradient
-  // before the activation, and the two sums get it and its product with x - mean.
-  void BackThroughActivation(long first, long pixels, const float* dy, float* inner, float* plain,
-                             float* weighted) const {
-    ForEachSum(first, pixels, [=](auto activation, long at, long c, float centred, float sum) {
-      const float gradient = activation.Back(sum, dy[at]);
-      inner[at] = gradient, plain[c] += gradient, weighted[c] += gradient * centred;
+  // dresidual may be null, and dx may be dy.
+  void Backward(const float* x, const float* residual, long count, const float* dy, float* dx, float* dresidual) {
+    sums_.AddRun(count, [&, scale = scale_.data(), dsum = dresidual ? dresidual : dx](float* plain, float* weighted) {
+      ForEachSum(x, residual, count, [=](auto activation, long at, long c, float centred, float sum) {
+        const float gradient = activation.Back(sum, dy[at]);
+        dsum[at] = gradient, dx[at] = gradient * scale[c];
+        plain[c] += gradient, weighted[c] += gradient * centred;
+      });
     });
   }
 
-  // The second half, for the whole map. inner, dx: as x, perhaps the same; dgamma, dbeta: [channels]
-  void BackThroughNorm(const float* inner, const ChannelSums& sums, float* dx, float* dgamma, float* dbeta) const {
-    std::vector<float> offsets(x_.channels), slopes(x_.channels);
-    for (long c = 0; c < x_.channels; ++c) {
-      if (dbeta) dbeta[c] = sums.First(c);
-      if (dgamma) dgamma[c] = sums.Second(c) * inverse_std_[c];
-      if (fixed_) continue;
-      offsets[c] = sums.First(c) / x_.Pixels();
-      slopes[c] = sums.Second(c) * inverse_std_[c] * inverse_std_[c] / x_.Pixels();
+  // After Backward on all pixels. Each may be null.
+  void StoreGradients(float* dgamma, float* dbeta, float* dmoments) const {
+    for (long c = 0; c < channels_; ++c) {
+      const double plain = sums_.First(c), weighted = sums_.Second(c) * inverse_std_[c];
+      if (dbeta) dbeta[c] = plain;
+      if (dgamma) dgamma[c] = weighted;
+      if (dmoments) dmoments[c] = -scale_[c] * plain;
+      if (dmoments) dmoments[channels_ + c] = -0.5 * scale_[c] * inverse_std_[c] * weighted;
     }
-    if (!dx || (!mean_ && dx == inner)) return;
-    const float *x = x_.data, *mean = OrZeros(mean_), *scale = scale_.data(), *offset = offsets.data(),
-                *slope = slopes.data();
-    ForEachElement(
-        x_, [=](long at, long c) { dx[at] = scale[c] * (inner[at] - offset[c] - slope[c] * (x[at] - mean[c])); });
   }
 
  private:
@@ -80,27 +60,29 @@ class BatchNorm {
 
   // visit(activation, offset in the run, channel, x - mean, what the activation is given)
   template <class Visit>
-  __attribute__((noinline)) void ForEachSum(long first, long pixels, const Visit visit) const {
-    const float *x = x_.Pixel(first), *mean = OrZeros(mean_), *scale = scale_.data(), *beta = OrZeros(beta_);
-    const long channels = x_.channels;
-    const auto run = [=](auto activation) {
-      for (long pixel = 0, at = 0; pixel < pixels; ++pixel, at += channels) {
-        const float* residual = OrZeros(residual_.Pixel(first + pixel));
+  __attribute__((noinline)) void ForEachSum(const float* x, const float* residual, long count,
+                                            const Visit visit) const {
+    const float *mean = OrZeros(mean_), *scale = scale_.data(), *beta = OrZeros(beta_);
+    const long channels = channels_;
+    const auto run = [=](auto activation, auto has_residual) {
+      for (long at = 0; at < count * channels; at += channels) {
 #pragma omp simd
         for (long c = 0; c < channels; ++c) {
-          const float centred = x[at + c] - mean[c];
-          visit(activation, at + c, c, centred, centred * scale[c] + beta[c] + residual[c]);
+          const float centred = x[at + c] - mean[c], normalised = centred * scale[c] + beta[c];
+          visit(activation, at + c, c, centred, has_residual ? normalised + residual[at + c] : normalised);
         }
       }
     };
-    std::visit(run, activation_);
+    std::visit(
+        [=](auto activation) { residual ? run(activation, std::true_type{}) : run(activation, std::false_type{}); },
+        activation_);
   }
 
-  const Map x_, residual_;
+  const long channels_;
   const Activation activation_;
   std::vector<float> zeros_, inverse_std_, scale_;  // each [channels]
   const float *mean_ = nullptr, *beta_ = nullptr;
-  bool fixed_ = true;
+  ChannelSums sums_;  // of the gradient before the activation, and of its product with x - mean
 };
 
 }  // namespace fused

@@ -1,8 +1,11 @@
-// Products in bfloat16. Two such numbers fill the place of one float, so operands move as floats do.
+// bfloat16, for stored maps and for products. In a product, two such numbers fill the place of one float, so operands
+// move as floats do.
 #pragma once
 #ifdef __AVX512BF16__
 #include <immintrin.h>
 #endif
+
+#include <cstdint>
 
 #include "vectors.h"
 
@@ -12,6 +15,16 @@ namespace fused {
 inline unsigned Rounded(float value) {
   const unsigned bits = __builtin_bit_cast(unsigned, value);
   return (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+}
+
+inline void Narrow(const float* from, long size, uint16_t* to) {
+#pragma omp simd
+  for (long i = 0; i < size; ++i) to[i] = Rounded(from[i]) >> 16;
+}
+
+inline void Widen(const uint16_t* from, long size, float* to) {
+#pragma omp simd
+  for (long i = 0; i < size; ++i) to[i] = __builtin_bit_cast(float, unsigned(from[i]) << 16);
 }
 
 inline float Pair(float upper, float lower) { return __builtin_bit_cast(float, Rounded(upper) | Rounded(lower) >> 16); }

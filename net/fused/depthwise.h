@@ -3,8 +3,8 @@
 //   y: [images, rows, columns, channels]      weights: [vectors, taps, kLanes]
 // The gradient of x is the same convolution of dy, spread out by the stride, with the filters flipped.
 #pragma once
-#include "maps.h"
-#include "vectors.h"
+#include "input.h"
+#include "output.h"
 
 namespace fused {
 
@@ -12,9 +12,11 @@ namespace fused {
 // over a window needs a test. Each is [vectors, length, kLanes].
 class PaddedRows {
  public:
+  using Reader = std::function<const float*(long, long)>;  // (first pixel, count) -> [count, channels]
+
   // The map's pixel (y, x) is found at (top + y * spacing, left + x * spacing).
-  PaddedRows(const Map& map, long top, long left, long spacing, long length, long kept, Scratch& memory)
-      : map_(map), top_(top), left_(left), spacing_(spacing), length_(length | 1), held_(kept, -1) {
+  PaddedRows(const Map& map, Reader read, long top, long left, long spacing, long length, long kept, Scratch& memory)
+      : map_(map), read_(read), top_(top), left_(left), spacing_(spacing), length_(length | 1), held_(kept, -1) {
     size_ = RoundUp(map.channels, kLanes) * length_;
     data_ = memory.Get(kept * size_);
     std::fill_n(data_, kept * size_, 0.f);
@@ -25,14 +27,7 @@ class PaddedRows {
     const long y = (row - top_) / spacing_, number = image * map_.height + y, slot = y % long(held_.size());
     if (row < top_ || (row - top_) % spacing_ || y >= map_.height) return nullptr;
     float* to = data_ + slot * size_;
-    for (long x = 0; held_[slot] != number && x < map_.width; ++x) {
-      const long column = left_ + x * spacing_;
-      if (column < 0 || column >= length_) continue;
-      const float* from = map_.Pixel(image, y, x);
-      long c = 0;
-      for (; c + kLanes <= map_.channels; c += kLanes) At(to + Offset(c, column)) = At(from + c);
-      std::copy(from + c, from + map_.channels, to + Offset(c, column));
-    }
+    if (held_[slot] != number) Fill(read_(number * map_.width, map_.width), to);
     held_[slot] = number;
     return to;
   }
@@ -41,7 +36,20 @@ class PaddedRows {
   long Offset(long channel, long column) const { return channel * length_ + column * kLanes; }
 
  private:
+  // from: [width, channels]
+  void Fill(const float* from, float* row) const {
+    const long channels = map_.channels, length = length_;
+    for (long x = 0, column = left_; x < map_.width && column < length; ++x, column += spacing_, from += channels) {
+      if (column < 0) continue;
+      float* to = row + column * kLanes;
+      long c = 0;
+      for (; c + kLanes <= channels; c += kLanes) At(to + c * length) = At(from + c);
+      if (c < channels) std::copy(from + c, from + channels, to + c * length);
+    }
+  }
+
   const Map map_;
+  const Reader read_;
   const long top_, left_, spacing_, length_;
   std::vector<long> held_;
   long size_;
@@ -50,35 +58,55 @@ class PaddedRows {
 
 class DepthwiseConvolution {
  public:
-  DepthwiseConvolution(const Map& x, const Map& y, const float* filters, const Window& window)
-      : x_(x), y_(y), filters_(filters), window_(window), taps_(window.height * window.width) {}
+  DepthwiseConvolution(long channels, const Window& window)
+      : channels_(channels), window_(window), taps_(window.height * window.width) {}
 
-  void Forward(const float* bias, const Finish& finish = {}) const { Slide(x_, y_, /*backward=*/false, bias, finish); }
+  long PackedSize() const { return RoundUp(channels_, kLanes) * taps_; }
+  void PackFilters(const float* filters, float* weights, bool flipped = false) const {
+    std::fill_n(weights, PackedSize(), 0.f);
+    for (long c = 0; c < channels_; ++c) {
+      for (long tap = 0; tap < taps_; ++tap)
+        weights[Index(c, flipped ? taps_ - 1 - tap : tap)] = filters[c * taps_ + tap];
+    }
+  }
 
-  // Here `y` holds the output's gradient.
-  void Backward(const Map& dx, float* dfilters) const {
-    if (dx.data) Slide(y_, dx, /*backward=*/true, nullptr, {});
-    if (!dfilters) return;
-    const long size = RoundUp(x_.channels, kLanes) * taps_, parts = Threads(y_.images * y_.height);
+  void Forward(const Input& input, const float* weights, const float* bias, Output& output) const {
+    const auto read = [&](long first, long count) { return input.Read(first, count); };
+    Slide(input.x, read, weights, bias, output, /*backward=*/false);
+  }
+
+  void Backward(const Input& input, const float* filters, OutputGradient& gradient, float* dfilters) const {
+    const Map &x = input.x, &y = gradient.y;
+    if (input.dx.data) {
+      std::vector<float> weights(PackedSize());
+      PackFilters(filters, weights.data(), /*flipped=*/true);
+      Output dx(input.dx);
+      const auto read = [&](long first, long count) { return gradient.Read(first, count); };
+      Slide(y, read, weights.data(), nullptr, dx, /*backward=*/true);
+    }
+    if (!dfilters) return ForEachRun(y, [&](long first, long count) { gradient.Take(first, count); });
+    const long size = PackedSize(), parts = Threads(y.images * y.height), pad = window_.pad;
+    const auto read = [&](long first, long count) { return input.Read(first, count); };
+    const auto take = [&](long first, long count) { return gradient.Take(first, count); };
     std::vector<float> sums(parts * size);  // each as the weights
-    ParallelFor(y_.images * y_.height, [&](long part, long first, long end) {
+    ParallelFor(y.images * y.height, [&](long part, long first, long end) {
       static thread_local Scratch memory[2];
-      PaddedRows x(x_, window_.pad, window_.pad, 1, x_.width + 2 * window_.pad, window_.height, memory[0]);
-      PaddedRows dy(y_, 0, 0, 1, y_.width, 1, memory[1]);
+      PaddedRows inputs(x, read, pad, pad, 1, x.width + 2 * pad, window_.height, memory[0]);
+      PaddedRows dy(y, take, 0, 0, 1, y.width, 1, memory[1]);
       for (long line = first; line < end; ++line) {
-        const long image = line / y_.height, row = line % y_.height;
+        const long image = line / y.height, row = line % y.height;
         const float* gradients = dy.Row(image, row);
         for (long i = 0; i < window_.height; ++i) {
-          const float* pixels = x.Row(image, row * window_.stride + i);
-          for (long c = 0; pixels && c < x_.channels; c += kLanes) {
+          const float* pixels = inputs.Row(image, row * window_.stride + i);
+          for (long c = 0; pixels && c < channels_; c += kLanes) {
             float* sum = &sums[part * size + Index(c, i * window_.width)];
-            Correlate<7>(pixels + x.Offset(c, 0), gradients + dy.Offset(c, 0), sum, window_.width);
+            Correlate<7>(pixels + inputs.Offset(c, 0), gradients + dy.Offset(c, 0), y.width, sum, window_.width);
           }
         }
       }
     });
     SumParts(sums.data(), parts, size);
-    for (long at = 0; at < x_.channels * taps_; ++at) dfilters[at] = sums[Index(at / taps_, at % taps_)];
+    for (long at = 0; at < channels_ * taps_; ++at) dfilters[at] = sums[Index(at / taps_, at % taps_)];
   }
 
  private:
@@ -86,77 +114,98 @@ class DepthwiseConvolution {
 
   long Index(long channel, long tap) const { return (channel / kLanes * taps_ + tap) * kLanes + channel % kLanes; }
 
-  void Slide(const Map& from, const Map& to, bool backward, const float* bias, const Finish& finish) const {
-    const long channels = x_.channels, height = window_.height, width = window_.width, pad = window_.pad;
+  void Slide(const Map& from, const PaddedRows::Reader& read, const float* weights, const float* bias, Output& output,
+             bool backward) const {
+    const Map& to = output.y;
+    const long height = window_.height, width = window_.width, pad = window_.pad;
     const long stride = backward ? 1 : window_.stride, length = (RoundUp(to.width, kTile) - 1) * stride + width;
-    std::vector<float> weights(RoundUp(channels, kLanes) * taps_), biases(RoundUp(channels, kLanes));
-    for (long c = 0; c < channels; ++c) {
-      for (long tap = 0; tap < taps_; ++tap)
-        weights[Index(c, backward ? taps_ - 1 - tap : tap)] = filters_[c * taps_ + tap];
-    }
-    if (bias) std::copy_n(bias, channels, biases.data());
+    const auto filter_row = stride == 1   ? RowFilterFor<1>()
+                            : stride == 2 ? RowFilterFor<2>()
+                                          : &DepthwiseConvolution::FilterRow<0, 0>;
+    std::vector<float> biases(RoundUp(channels_, kLanes));
+    if (bias) std::copy_n(bias, channels_, biases.data());
     ParallelFor(to.images * to.height, [&](long, long first, long end) {
       static thread_local Scratch memory;
       PaddedRows padded =
-          backward ? PaddedRows(from, height - 1 - pad, width - 1 - pad, window_.stride, length, height, memory)
-                   : PaddedRows(from, pad, pad, 1, length, height, memory);
+          backward ? PaddedRows(from, read, height - 1 - pad, width - 1 - pad, window_.stride, length, height, memory)
+                   : PaddedRows(from, read, pad, pad, 1, length, height, memory);
       std::vector<const float*> rows(height);
       for (long line = first; line < end; ++line) {
         for (long i = 0; i < height; ++i) rows[i] = padded.Row(line / to.height, line % to.height * stride + i);
-        for (long column = 0; column < to.width; column += kTile) {
-          for (long c = 0; c < channels; c += kLanes) {
-            Vector sums[kTile];
-            std::fill_n(sums, kTile, At(&biases[c]));
-            for (long i = 0; i < height; ++i) {
-              if (rows[i])
-                AddRow(rows[i] + padded.Offset(c, column * stride), stride, &weights[Index(c, i * width)], sums);
-            }
-            Store(sums, std::min(kTile, to.width - column), channels - c, to.Pixel(line * to.width + column) + c);
-          }
-        }
-        if (finish) finish(line * to.width, to.width);
+        float* values = output.Buffer(line * to.width, to.width);
+        (this->*filter_row)(rows.data(), padded.Offset(1, 0), stride, weights, biases.data(), to.width, values);
+        output.Write(line * to.width, to.width, values);
       }
     });
   }
 
-  __attribute__((always_inline)) void AddRow(const float* pixels, long stride, const float* weights,
-                                             Vector (&sums)[kTile]) const {
-    for (long at = 0; at < window_.width * kLanes; at += kLanes) {
+  // One row of the output, [pixels, channels], from the padded rows under it. A template argument of 0 means any.
+  template <long kWidth, long kStride>
+  void FilterRow(const float* const* rows, long length, long any_stride, const float* weights, const float* biases,
+                 long pixels, float* to) const {
+    const long width = kWidth ? kWidth : window_.width, stride = kStride ? kStride : any_stride;
+    const long height = window_.height, channels = channels_;
+    for (long c = 0; c < channels; c += kLanes, weights += height * width * kLanes) {
+      for (long column = 0; column < pixels; column += kTile) {
+        Vector sums[kTile];
 #pragma GCC unroll 7
-      for (long j = 0; j < kTile; ++j) sums[j] += At(weights + at) * At(pixels + at + j * stride * kLanes);
+        for (long j = 0; j < kTile; ++j) sums[j] = At(biases + c);
+        for (long i = 0; i < height; ++i) {
+          if (!rows[i]) continue;
+          const float* row = rows[i] + c * length + column * stride * kLanes;
+#pragma GCC unroll 7
+          for (long tap = 0; tap < width; ++tap) {
+            const Vector weight = At(weights + (i * width + tap) * kLanes);
+#pragma GCC unroll 7
+            for (long j = 0; j < kTile; ++j) sums[j] += weight * At(row + (tap + j * stride) * kLanes);
+          }
+        }
+        Store(sums, pixels - column, channels - c, channels, to + column * channels + c);
+      }
     }
   }
 
-  __attribute__((always_inline)) void Store(const Vector (&sums)[kTile], long pixels, long channels, float* to) const {
+  using RowFilter = void (DepthwiseConvolution::*)(const float* const*, long, long, const float*, const float*, long,
+                                                   float*) const;
+
+  // The usual widths get loops that are fully unrolled.
+  template <long kStride>
+  RowFilter RowFilterFor() const {
+    if (window_.width == 3) return &DepthwiseConvolution::FilterRow<3, kStride>;
+    if (window_.width == 5) return &DepthwiseConvolution::FilterRow<5, kStride>;
+    return window_.width == 7 ? &DepthwiseConvolution::FilterRow<7, kStride> : &DepthwiseConvolution::FilterRow<0, 0>;
+  }
+
+  __attribute__((always_inline)) static void Store(const Vector (&sums)[kTile], long pixels, long channels, long step,
+                                                   float* to) {
 #pragma GCC unroll 7
     for (long j = 0; j < kTile; ++j) {
       if (j < pixels && channels >= kLanes) {
-        At(to + j * x_.channels) = sums[j];
+        At(to + j * step) = sums[j];
       } else if (j < pixels) {
         float lanes[kLanes];
         At(lanes) = sums[j];
-        std::copy_n(lanes, channels, to + j * x_.channels);
+        std::copy_n(lanes, channels, to + j * step);
       }
     }
   }
 
   // Adds one row's terms to so many taps' sums, at most kTaps at a time.
   template <long kTaps>
-  void Correlate(const float* pixels, const float* gradients, float* sum, long taps) const {
+  void Correlate(const float* pixels, const float* gradients, long count, float* sum, long taps) const {
     for (; taps >= kTaps; taps -= kTaps, pixels += kTaps * kLanes, sum += kTaps * kLanes) {
       Vector sums[kTaps] = {};
-      for (long at = 0; at < y_.width * kLanes; at += kLanes) {
+      for (long at = 0; at < count * kLanes; at += kLanes) {
 #pragma GCC unroll 7
         for (long j = 0; j < kTaps; ++j) sums[j] += At(gradients + at) * At(pixels + at * window_.stride + j * kLanes);
       }
 #pragma GCC unroll 7
       for (long j = 0; j < kTaps; ++j) At(sum + j * kLanes) += sums[j];
     }
-    if constexpr (kTaps > 1) Correlate<kTaps - 2>(pixels, gradients, sum, taps);
+    if constexpr (kTaps > 1) Correlate<kTaps - 2>(pixels, gradients, count, sum, taps);
   }
 
-  const Map x_, y_;
-  const float* filters_;
+  const long channels_;
   const Window window_;
   const long taps_;
 };

@@ -3,77 +3,74 @@
 //   y: [images, rows, columns, out]     patches: [block of pixels, depth], where depth = taps * in
 // Forward, y = patches filters'. Backward, dfilters = dy' patches and dpatches = dy filters.
 #pragma once
-#include "batch_norm.h"
+#include "input.h"
 #include "matmul.h"
+#include "output.h"
 
 namespace fused {
 
 class DirectConvolution {
  public:
-  // A pointwise one may take x through a `norm` first, whose result then never reaches memory.
-  DirectConvolution(const Map& x, const Map& y, const float* filters, const Window& window, bool bfloat16,
-                    const BatchNorm* norm = nullptr)
-      : x_(x),
-        y_(y),
+  // Only a pointwise one can take its input through a norm, or in bfloat16.
+  DirectConvolution(long in, long out, const Window& window, bool bfloat16)
+      : in_(in),
+        out_(out),
         window_(window),
-        norm_(norm),
         taps_(window.height * window.width),
-        depth_(taps_ * x.channels),
-        block_(depth_ * y.channels < kManyWeights ? 96 : 256),
+        depth_(taps_ * in),
+        block_(depth_ * out < kManyWeights ? 96 : 256),
         pointwise_(taps_ == 1 && window.stride == 1 && window.pad == 0),
-        bfloat16_(bfloat16) {
-    float* by_tap = taps_ > 1 ? Memory().reordered.Get(y.channels * depth_) : nullptr;
-    if (by_tap) TransposeEachFilter(filters, x.channels, taps_, by_tap);
-    filters_ = RowMajor(by_tap ? by_tap : filters, y.channels, depth_);
-  }
+        bfloat16_(bfloat16) {}
 
-  void Forward(const float* bias, const Map& residual, const Finish& finish = {}) const {
-    const Panels weights = Pack(filters_.Transposed(), Memory().weights, bfloat16_);
-    ParallelFor(y_.Pixels(), [&](long, long first, long end) {
+  long PackedSize() const { return Panels::Size(depth_, out_, bfloat16_); }
+  void PackFilters(const float* filters, float* packed) const { Pack(ByTap(filters).Transposed(), packed, bfloat16_); }
+
+  void Forward(const Input& input, const float* packed, const float* bias, Output& output) const {
+    const Map &x = input.x, &y = output.y;
+    const Panels weights = Panels::Packed(packed, depth_, out_, bfloat16_);
+    const auto ahead = Widest({output.residual, y, pointwise_ ? x : Map{}});
+    ParallelFor(y.Pixels(), [&](long, long first, long end) {
       for (long at = first; at < end; at += block_) {
         const long count = std::min(block_, end - at);
-        Multiply(Patches(at, count), weights, {y_.Pixel(at), residual.Pixel(at), y_.channels, bias},
-                 Next(pointwise_ ? x_ : Map{}, at), Next(residual.data ? residual : y_, at));
-        if (finish) finish(at, count);
+        float* values = output.Buffer(at, count);
+        Multiply(Patches(input, y, at, count), weights, {values, output.Residual(at, count), out_, bias},
+                 Next(ahead[0], at), Next(ahead[1], at));
+        output.Write(at, count, values);
       }
     });
   }
 
-  // Here `y` holds the output's gradient. dgamma and dbeta are the norm's.
-  void Backward(const Map& dx, float* dfilters, float* dgamma = nullptr, float* dbeta = nullptr) const {
-    const long out = y_.channels, unit = pointwise_ ? 1 : y_.height * y_.width;  // windows overlap within an image
-    const long parts = Threads(y_.Pixels() / unit);
-    const bool passes_back = dx.data || dgamma || dbeta;
-    const bool by_output = depth_ >= out;  // the wider operand goes on the right, where it is copied less often
-    const Panels weights = passes_back ? Pack(filters_, Memory().weights, bfloat16_) : Panels{};
-    float* sums = Memory().sums.Get(parts * out * depth_);  // [parts, out, depth], or [parts, depth, out]
-    ChannelSums norm_sums(x_.channels, parts);
-    ParallelFor(y_.Pixels() / unit, [&](long part, long first, long end) {
-      float* sum = sums + part * out * depth_;
+  void Backward(const Input& input, const float* filters, OutputGradient& gradient, float* dfilters) const {
+    const Map &dx = input.dx, &y = gradient.y;
+    const long unit = pointwise_ ? 1 : y.height * y.width;  // windows overlap within an image
+    const long parts = Threads(y.Pixels() / unit);
+    const bool by_output = depth_ >= out_;  // the wider operand goes on the right, where it is copied less often
+    const Panels weights = input.WantsGradient() ? Pack(ByTap(filters), Memory().weights, bfloat16_) : Panels{};
+    float* sums = Memory().sums.Get(parts * out_ * depth_);  // [parts, out, depth], or [parts, depth, out]
+    std::vector<Map> maps = gradient.Maps();
+    if (pointwise_) maps.insert(maps.end(), {input.x, dx});
+    const auto ahead = Widest(maps);
+    ParallelFor(y.Pixels() / unit, [&](long part, long first, long end) {
+      float* sum = sums + part * out_ * depth_;
       if (dx.data && !pointwise_) dx.Clear(first, end);
       for (long at = first * unit; at < end * unit; at += block_) {
-        const Matrix dy = RowMajor(y_.Pixel(at), std::min(block_, end * unit - at), out);
+        const long count = std::min(block_, end * unit - at);
+        const Matrix dy = RowMajor(gradient.Take(at, count), count, out_);
         if (dfilters) {
-          const Matrix patches = Patches(at, dy.rows);
+          const Matrix patches = Patches(input, y, at, count);
           const Matrix &left = by_output ? dy : patches, &right = by_output ? patches : dy;
           Multiply(left.Transposed(), Pack(right, Memory().packed, bfloat16_),
-                   {sum, at == first * unit ? nullptr : sum, right.columns}, Next(y_, at),
-                   Next(pointwise_ ? dx : Map{}, at - block_));
+                   {sum, at == first * unit ? nullptr : sum, right.columns}, Next(ahead[0], at), Next(ahead[2], at));
         }
-        if (!passes_back) continue;
-        float* dpatches = pointwise_ && dx.data ? dx.Pixel(at) : Memory().patches.Get(block_ * depth_);
-        Multiply(dy, weights, {dpatches, nullptr, depth_}, Next(pointwise_ ? x_ : Map{}, at));
-        if (!pointwise_) Scatter(dpatches, at, dy.rows, dx);
-        if (!norm_) continue;
-        norm_sums.AddRun(part, [&](float* plain, float* weighted) {
-          norm_->BackThroughActivation(at, dy.rows, dpatches, dpatches, plain, weighted);
-        });
+        if (!input.WantsGradient()) continue;
+        float* dpatches = pointwise_ ? input.GradientBuffer(at, count) : Memory().patches.Get(block_ * depth_);
+        Multiply(dy, weights, {dpatches, nullptr, depth_}, Next(ahead[1], at), Next(ahead[3], at));
+        pointwise_ ? input.WriteGradient(at, count, dpatches) : Scatter(dpatches, y, at, count, dx);
       }
     });
-    if (norm_) norm_->BackThroughNorm(dx.data, norm_sums, dx.data, dgamma, dbeta);
     if (!dfilters) return;
-    SumParts(sums, parts, out * depth_);
-    Unpack(by_output ? RowMajor(sums, out, depth_) : RowMajor(sums, depth_, out).Transposed(), dfilters);
+    SumParts(sums, parts, out_ * depth_);
+    Unpack(by_output ? RowMajor(sums, out_, depth_) : RowMajor(sums, depth_, out_).Transposed(), dfilters);
   }
 
  private:
@@ -88,12 +85,29 @@ class DirectConvolution {
     return buffers;
   }
 
-  // The block after the one at this pixel. Fetching past the end does no harm.
-  Lookahead Next(const Map& map, long pixel) const { return {map.Pixel(pixel + block_), block_ * map.channels}; }
+  // A product can prefetch two maps. This puts those with the most bytes first, and makes them at least four.
+  static std::vector<Map> Widest(std::vector<Map> maps) {
+    const auto bytes = [](const Map& map) { return map.data ? map.Bytes(1) : 0; };
+    std::stable_sort(maps.begin(), maps.end(),
+                     [&](const Map& one, const Map& other) { return bytes(one) > bytes(other); });
+    maps.resize(4);
+    return maps;
+  }
+
+  // The block after the one at this pixel.
+  Lookahead Next(const Map& map, long pixel) const { return {map, pixel + block_, block_}; }
+
+  // [out, depth], in the order of a patch: by tap, then by input channel.
+  Matrix ByTap(const float* filters) const {
+    if (taps_ == 1) return RowMajor(filters, out_, depth_);
+    float* reordered = Memory().reordered.Get(out_ * depth_);
+    TransposeEachFilter(filters, in_, taps_, reordered);
+    return RowMajor(reordered, out_, depth_);
+  }
 
   // [out, rows, columns] -> [out, columns, rows]
   void TransposeEachFilter(const float* from, long rows, long columns, float* to) const {
-    ParallelFor(y_.channels, [&](long, long first, long end) {
+    ParallelFor(out_, [&](long, long first, long end) {
       for (long at = first * depth_; at < end * depth_; at += depth_)
         Copy(RowMajor(from + at, rows, columns).Transposed(), to + at, rows);
     });
@@ -101,58 +115,58 @@ class DirectConvolution {
 
   // [out, depth], in the order of a patch, to MXNet's order.
   void Unpack(const Matrix& sums, float* dfilters) const {
-    float* by_tap = taps_ > 1 ? Memory().weights.Get(y_.channels * depth_) : dfilters;
-    ParallelFor(y_.channels, [&](long, long first, long end) {
+    float* by_tap = taps_ > 1 ? Memory().weights.Get(out_ * depth_) : dfilters;
+    ParallelFor(out_, [&](long, long first, long end) {
       Copy(sums.Rows(first, end - first), by_tap + first * depth_, depth_);
     });
-    if (taps_ > 1) TransposeEachFilter(by_tap, taps_, x_.channels, dfilters);
+    if (taps_ > 1) TransposeEachFilter(by_tap, taps_, in_, dfilters);
   }
 
   // visit(offset in the block of patches, the input there or null in the padding, floats)
   template <class Visit>
-  void ForEachRun(const Map& x, long first, long count, Visit visit) const {
-    const long dilation = window_.dilation;
-    for (long pixel = first, offset = 0; pixel < first + count; ++pixel) {
-      const long image = pixel / (y_.height * y_.width);
-      const long top = pixel / y_.width % y_.height * window_.stride - window_.pad;
-      const long left = pixel % y_.width * window_.stride - window_.pad;
-      const long run = dilation == 1 && left >= 0 && left + window_.width <= x.width ? window_.width : 1;
-      for (long row = top; row < top + window_.height * dilation; row += dilation) {
-        for (long column = left; column < left + window_.width * dilation; column += run * dilation) {
-          visit(offset, x.Contains(row, column) ? x.Pixel(image, row, column) : nullptr, run * x.channels);
-          offset += run * x.channels;
+  void ForEachTap(const Map x, const Map y, long first, long count, Visit visit) const {
+    const auto [height, width, stride, pad, dilation] = window_;
+    const long in = in_, depth = depth_;
+    long image = first / (y.height * y.width), i = first / y.width % y.height, j = first % y.width;
+    for (long offset = 0; offset < count * depth;) {
+      const long top = i * stride - pad, left = j * stride - pad;
+      const bool is_inside = dilation == 1 && x.Contains(top, left) && x.Contains(top + height - 1, left + width - 1);
+      if (is_inside) {  // then each row of the window lies together
+        float* row = x.Pixel(image, top, left);
+        for (const long end = offset + depth; offset < end; offset += width * in, row += x.width * in)
+          visit(offset, row, width * in);
+      } else {
+        for (long row = top; row < top + height * dilation; row += dilation) {
+          for (long column = left; column < left + width * dilation; column += dilation, offset += in)
+            visit(offset, x.Contains(row, column) ? x.Pixel(image, row, column) : nullptr, in);
         }
       }
+      if (++j == y.width) j = 0, ++i;
+      if (i == y.height) i = 0, ++image;
     }
   }
 
-  // [count, depth]: what lies under the windows of so many output pixels, from `first` on.
-  Matrix Patches(long first, long count) const {
-    if (pointwise_ && !norm_) return RowMajor(x_.Pixel(first), count, depth_);
+  // [count, depth]: what lies under the windows of so many of y's pixels, from `first` on.
+  Matrix Patches(const Input& input, const Map& y, long first, long count) const {
+    if (pointwise_) return RowMajor(input.Read(first, count), count, depth_);
     float* patches = Memory().patches.Get(block_ * depth_);
-    if (norm_) {
-      norm_->Forward(first, count, patches);
-    } else {
-      ForEachRun(x_, first, count, [&](long offset, const float* from, long size) {
-        from ? std::copy_n(from, size, patches + offset) : std::fill_n(patches + offset, size, 0.f);
-      });
-    }
+    ForEachTap(input.x, y, first, count, [=](long offset, const float* from, long size) {
+      from ? CopyShort(from, size, patches + offset) : void(std::fill_n(patches + offset, size, 0.f));
+    });
     return RowMajor(patches, count, depth_);
   }
 
   // The reverse: adds patches [count, depth] onto the pixels under their windows.
-  void Scatter(const float* patches, long first, long count, const Map& dx) const {
-    ForEachRun(dx, first, count, [&](long offset, float* to, long size) {
+  void Scatter(const float* patches, const Map& y, long first, long count, const Map& dx) const {
+    ForEachTap(dx, y, first, count, [&](long offset, float* to, long size) {
       if (to) ForEachOf(1, size, [=](long, long i) { to[i] += patches[offset + i]; });
     });
   }
 
-  const Map x_, y_;
+  const long in_, out_;
   const Window window_;
-  const BatchNorm* const norm_;
   const long taps_, depth_, block_;
   const bool pointwise_, bfloat16_;
-  Matrix filters_;  // [out, depth], in the order of a patch: by tap, then by input channel
 };
 
 }  // namespace fused

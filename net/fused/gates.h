@@ -1,20 +1,32 @@
 // Elementwise products: with a soft mask, and with a factor for each channel.
 #pragma once
-#include "activations.h"
-#include "maps.h"
+#include "output.h"
 
 namespace fused {
 
 // y = (1 + sigmoid(mask)) * trunk, all [images, height, width, channels]
-inline void Gate(const Map& mask, const float* trunk, float* y) {
-  ForEachElement(mask, [=](long at, long) { y[at] = (1 + Sigmoid(mask.data[at])) * trunk[at]; });
+inline void Gate(const Map& mask, const Map& trunk, Output& output) {
+  ForEachRun(mask, [&](long first, long count) {
+    static thread_local Scratch memory[2];
+    const float *m = mask.Read(first, count, memory[0]), *t = trunk.Read(first, count, memory[1]);
+    float* y = output.Buffer(first, count);
+    ForEachOf(1, count * mask.channels, [=](long at, long) { y[at] = (1 + Sigmoid(m[at])) * t[at]; });
+    output.Write(first, count, y);
+  });
 }
 
-inline void GateBackward(const Map& mask, const float* trunk, const float* dy, float* dmask, float* dtrunk) {
-  ForEachElement(mask, [=](long at, long) {
-    const float soft = Sigmoid(mask.data[at]);
-    dmask[at] = dy[at] * trunk[at] * soft * (1 - soft);
-    dtrunk[at] = dy[at] * (1 + soft);
+inline void GateBackward(const Map& mask, const Map& trunk, OutputGradient& gradient, const Map& dmask,
+                         const Map& dtrunk) {
+  ForEachRun(mask, [&](long first, long count) {
+    static thread_local Scratch memory[4];
+    const float *m = mask.Read(first, count, memory[0]), *t = trunk.Read(first, count, memory[1]);
+    const float* dy = gradient.Take(first, count);
+    float *dm = dmask.Buffer(first, count, memory[2]), *dt = dtrunk.Buffer(first, count, memory[3]);
+    ForEachOf(1, count * mask.channels, [=](long at, long) {
+      const float soft = Sigmoid(m[at]);
+      dm[at] = dy[at] * t[at] * soft * (1 - soft), dt[at] = dy[at] * (1 + soft);
+    });
+    dmask.Write(first, count, dm), dtrunk.Write(first, count, dt);
   });
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 #include <cmath>
 
-#include "maps.h"
+#include "channel_sums.h"
 
 namespace fused {
 
@@ -24,7 +24,7 @@ struct LayerNorm {
 
   void Backward(const Map& dy, const Map& dx, float* dgamma, float* dbeta) const {
     const long channels = x.channels;
-    const auto sums = SumOverPixels(x, [&, gamma = gamma](long first, long pixels, float* plain, float* weighted) {
+    const auto back = [&, gamma = gamma](long first, long pixels, float* plain, float* weighted) {
       std::vector<float> spare(dx.data ? 0 : channels);
       for (long pixel = first; pixel < first + pixels; ++pixel) {
         float *standard = dx.data ? dx.Pixel(pixel) : spare.data(), offset = 0, slope = 0;
@@ -39,6 +39,10 @@ struct LayerNorm {
           standard[c] = inverse_std * (gradient[c] * gamma[c] - inverse_count * (offset + slope * standard[c]));
         });
       }
+    };
+    ChannelSums sums(channels);
+    ForEachRun(x, [&](long first, long count) {
+      sums.AddRun(count, [&](float* plain, float* weighted) { back(first, count, plain, weighted); });
     });
     for (long c = 0; c < channels; ++c) {
       if (dbeta) dbeta[c] = sums.First(c);

@@ -9,44 +9,49 @@ namespace fused {
 namespace {
 
 // The mask before its sigmoid, and the trunk.
-struct Gating {
-  static void Forward(const Call& c) { Gate(c.In("mask"), c.In("trunk").data, c.Y().data); }
+struct Gating : Layer {
+  static void Forward(const Call& c) {
+    c.WithOutput([&](Output& output) { Gate(c.In("mask"), c.In("trunk"), output); });
+  }
   static void Backward(const Call& c) {
-    GateBackward(c.In("mask"), c.In("trunk").data, c.DY().data, c.input_gradients[0].data<float>(),
-                 c.input_gradients[1].data<float>());
+    c.WithGradient([&](OutputGradient& dy) {
+      GateBackward(c.In("mask"), c.In("trunk"), dy, c.Gradient("mask"), c.Gradient("trunk"));
+    });
   }
 };
 
-struct Scaling {
+struct Scaling : Layer {
   static void Forward(const Call& c) { Scale(c.In("x"), c.In("factors"), c.In("residual"), c.Y()); }
   static void Backward(const Call& c) {
     ScaleBackward(c.In("x"), c.In("factors"), c.DY(), c.Gradient("x"), c.Gradient("factors").data);
-    BiasAndResidualBackward(c.DY(), nullptr, c.Gradient("residual").data);
+    ForEachRun(c.DY(), [dy = c.DY(), dresidual = c.Gradient("residual")](long first, long count) {
+      dresidual.Write(first, count, dy.Pixel(first));
+    });
   }
 };
 
-struct MaxPooling {
+struct MaxPooling : Layer {
   static void Forward(const Call& c) { MaxPool(c.In("x"), c.GetWindow(), c.Y()); }
   static void Backward(const Call& c) {
     if (c.Gradient("x").data) MaxPoolBackward(c.In("x"), c.GetWindow(), c.Y(), c.DY().data, c.Gradient("x"));
   }
 };
 
-struct MeanPooling {
+struct MeanPooling : Layer {
   static void Forward(const Call& c) { MeanPool(c.In("x"), c.Y()); }
   static void Backward(const Call& c) {
     if (c.Gradient("x").data) MeanPoolBackward(c.DY(), c.Gradient("x"));
   }
 };
 
-struct Resizing {
+struct Resizing : Layer {
   static void Forward(const Call& c) { Resize<false>(c.In("x"), c.Y()); }
   static void Backward(const Call& c) {
     if (c.Gradient("x").data) Resize<true>(c.Gradient("x"), c.DY());
   }
 };
 
-struct LayerNorming {
+struct LayerNorming : Layer {
   static LayerNorm Of(const Call& c) { return {c.In("x"), c.In("gamma").data, c.In("beta").data, float(c["eps"])}; }
   static void Forward(const Call& c) { Of(c).Forward(c.Y()); }
   static void Backward(const Call& c) {
@@ -54,7 +59,7 @@ struct LayerNorming {
   }
 };
 
-struct Attending {
+struct Attending : Layer {
   static SelfAttention Of(const Call& c) {
     return {c.In("query"), c.In("key"), c.In("value"), c.Int("heads"), float(c["scale"]), bool(c["bfloat16"])};
   }

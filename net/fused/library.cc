@@ -15,7 +15,7 @@ mxnet::ext::MXReturnValue initialize(int) {
 extern "C" int _opCallMutateInputs(mxnet::ext::mutateInputs_t mutate, const char* const* names,
                                    const char* const* values, int attributes, int** indices, int* count) {
   static thread_local std::vector<int> answer;
-  fused::Attributes given;
+  fused::Given given;
   for (int i = 0; i < attributes; ++i) given[names[i]] = values[i];
   answer.clear();
   const int status = mutate(given, &answer);

@@ -6,12 +6,15 @@
 #include <functional>
 #include <vector>
 
+#include "bfloat16.h"
+
 namespace fused {
 
-// A view of floats: [images, height, width, channels]. Tokens are a map one pixel high, and a vector is one pixel.
+// A view of [images, height, width, channels]. Tokens are a map one pixel high, and a vector is one pixel.
 struct Map {
   float* data;  // null where a gradient is not wanted, or an input is absent
   long images, height, width, channels;
+  bool bfloat16 = false;  // then Pixel and Clear do not apply
   long Pixels() const { return images * height * width; }
   long Size() const { return Pixels() * channels; }
   float* Pixel(long image, long y, long x) const { return data + ((image * height + y) * width + x) * channels; }
@@ -20,14 +23,31 @@ struct Map {
   void Clear(long first_image, long end_image) const {
     std::fill(Pixel(first_image, 0, 0), Pixel(end_image, 0, 0), 0.f);
   }
+
+  long Bytes(long pixels) const { return pixels * channels * (bfloat16 ? 2 : 4); }
+  char* Address(long pixel) const { return data ? reinterpret_cast<char*>(data) + Bytes(pixel) : nullptr; }
+
+  // Kernels compute on runs of pixels in float32: [count, channels]. Those of a float32 map are never copied.
+  const float* Read(long first, long count, Scratch& memory) const {
+    if (!data || !bfloat16) return Pixel(first);
+    float* to = memory.Get(count * channels);
+    Widen(reinterpret_cast<uint16_t*>(Address(first)), count * channels, to);
+    return to;
+  }
+  // Where to compute a run before it is given to Write.
+  float* Buffer(long first, long count, Scratch& memory) const {
+    return data && !bfloat16 ? Pixel(first) : memory.Get(count * channels);
+  }
+  void Write(long first, long count, const float* from) const {
+    if (!data) return;
+    if (bfloat16) return Narrow(from, count * channels, reinterpret_cast<uint16_t*>(Address(first)));
+    if (from != Pixel(first)) std::copy_n(from, count * channels, Pixel(first));
+  }
 };
 
 struct Window {
   long height, width, stride, pad, dilation;
 };
-
-// An epilogue: called with each run of output pixels, (first, count), while that is still in the cache.
-using Finish = std::function<void(long, long)>;
 
 inline long Threads(long items) {
   return omp_in_parallel() ? 1 : std::max(1L, std::min<long>(omp_get_max_threads(), items));
@@ -60,60 +80,13 @@ void ForEachOf(long pixels, long channels, const Visit visit) {
   }
 }
 
-// The same for a whole map, on all threads.
+// visit(first pixel, count) for runs that cover the map and fit the cache, on all threads.
 template <class Visit>
-void ForEachElement(const Map& map, Visit visit) {
-  const long channels = map.channels;
-  ParallelFor(map.Pixels(), [=](long, long first, long end) {
-    ForEachOf(end - first, channels, [=](long at, long c) { visit(first * channels + at, c); });
+void ForEachRun(const Map& map, Visit visit) {
+  const long run = std::clamp(4096 / map.channels, 4L, 256L);
+  ParallelFor(map.Pixels(), [&](long, long first, long end) {
+    for (long at = first; at < end; at += run) visit(at, std::min(run, end - at));
   });
-}
-
-// Two sums over all pixels for each channel. Short runs in float32 feed each thread's totals in float64.
-class ChannelSums {
- public:
-  ChannelSums(long channels, long parts) : channels_(channels), totals_(parts, std::vector<double>(2 * channels)) {}
-
-  // add(first sums, second sums) adds one run's terms. Each is [channels].
-  template <class Add>
-  void AddRun(long part, Add add) {
-    std::vector<float> run(2 * channels_);
-    add(&run[0], &run[channels_]);
-    for (long c = 0; c < 2 * channels_; ++c) totals_[part][c] += run[c];
-  }
-  double First(long channel) const {
-    double total = 0;
-    for (const auto& part : totals_) total += part[channel];
-    return total;
-  }
-  double Second(long channel) const { return First(channels_ + channel); }
-
- private:
-  long channels_;
-  std::vector<std::vector<double>> totals_;  // [parts, 2, channels]
-};
-
-// add(first pixel, pixels, first sums, second sums) for runs that cover the map.
-template <class Add>
-ChannelSums SumOverPixels(const Map& map, Add add) {
-  constexpr long kRun = 64;
-  ChannelSums sums(map.channels, Threads(map.Pixels()));
-  ParallelFor(map.Pixels(), [&](long part, long first, long end) {
-    for (long at = first; at < end; at += kRun)
-      sums.AddRun(part, [&](float* one, float* two) { add(at, std::min(kRun, end - at), one, two); });
-  });
-  return sums;
-}
-
-// The gradients of what was added to an output: a bias, [channels], and a residual, as dy. Either may be null.
-inline void BiasAndResidualBackward(const Map& dy, float* dbias, float* dresidual) {
-  if (!dbias && !dresidual) return;
-  const auto sums = SumOverPixels(dy, [&](long first, long pixels, float* sum, float*) {
-    const float* from = dy.Pixel(first);
-    if (dbias) ForEachOf(pixels, dy.channels, [=](long at, long c) { sum[c] += from[at]; });
-    if (dresidual) std::copy_n(from, pixels * dy.channels, dresidual + first * dy.channels);
-  });
-  for (long c = 0; dbias && c < dy.channels; ++c) dbias[c] = sums.First(c);
 }
 
 }  // namespace fused

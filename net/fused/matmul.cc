@@ -86,9 +86,11 @@ struct Kernel {
     const auto pass_by = [&](long rows) { a = a.Rows(rows, a.rows), c = c.From(rows, 0); };
     if constexpr (kRoomy)  // a single panel leaves registers for more rows
       for (; b.columns < kAcross && a.rows >= 8 && a.rows != 10; pass_by(8)) Rows<8>(a, b, c, one, two);
-    // Fewer than four rows would leave the adders idle, so the last eight go as four and four.
-    for (; a.rows >= 6 && a.rows != 8; pass_by(6)) Rows<6>(a, b, c, one, two);
+    // Fewer than four rows would leave the adders idle, so the last seven to nine are divided evenly.
+    for (; a.rows >= 10 || a.rows == 6; pass_by(6)) Rows<6>(a, b, c, one, two);
+    for (; a.rows == 9 || a.rows == 5; pass_by(5)) Rows<5>(a, b, c, one, two);
     for (; a.rows >= 4; pass_by(4)) Rows<4>(a, b, c, one, two);
+    for (; a.rows == 3; pass_by(3)) Rows<3>(a, b, c, one, two);
     for (; a.rows >= 1; pass_by(1)) Rows<1>(a, b, c, one, two);
     first = one, second = two;
   }

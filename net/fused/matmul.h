@@ -10,6 +10,9 @@ class Lookahead {
  public:
   Lookahead() = default;
   Lookahead(const float* start, long size) : next_(start), end_(start ? start + size : start) {}
+  // Fetching past a map's end does no harm.
+  Lookahead(const Map& map, long first, long pixels)
+      : Lookahead(reinterpret_cast<float*>(map.Address(first)), map.Bytes(pixels) / 4) {}
   void Step() {
     if (next_ < end_) __builtin_prefetch(next_, 0, 2), next_ += 16;
   }

@@ -72,19 +72,21 @@ struct Panels {
   Panels From(long panel) const {
     return {data + panel * panel_step, columns - panel * kPanelColumns, row_step, panel_step, bfloat16};
   }
-  static long Size(long rows, long columns) { return rows * RoundUp(columns, kPanelColumns); }
-  static Panels Packed(const float* data, long rows, long columns) {
-    return {data, columns, kPanelColumns, rows * kPanelColumns};
+  static long Size(long rows, long columns, bool bfloat16 = false) {
+    return (bfloat16 ? (rows + 1) / 2 : rows) * RoundUp(columns, kPanelColumns);
+  }
+  static Panels Packed(const float* data, long rows, long columns, bool bfloat16 = false) {
+    return {data, columns, kPanelColumns, Size(rows, kPanelColumns, bfloat16), bfloat16};
   }
   // Only for rows of whole vectors.
   static Panels InPlace(const Matrix& b) { return {b.data, b.columns, b.row_step, kPanelColumns}; }
 };
 
-// The last panel is padded with zeros.
-inline Panels Pack(Matrix b, Scratch& memory, bool bfloat16) {
+// packed: [Panels::Size(b.rows, b.columns, bfloat16)]. The last panel is padded with zeros.
+inline Panels Pack(Matrix b, float* packed, bool bfloat16) {
   static thread_local Scratch folded;
+  const Panels panels = Panels::Packed(packed, b.rows, b.columns, bfloat16);
   if (bfloat16) b = Folded(b.Transposed(), folded).Transposed();
-  float* packed = memory.Get(Panels::Size(b.rows, b.columns));
   const long band = b.column_step == 1 ? 16 : b.rows;  // so that neither side is read against its grain
   const long across = RoundUp(b.columns, kPanelColumns) / kPanelColumns;
   ParallelFor(RoundUp(b.rows, band) / band * across, [&](long, long first, long end) {
@@ -96,7 +98,11 @@ inline Panels Pack(Matrix b, Scratch& memory, bool bfloat16) {
       Copy(from, to, kPanelColumns);
     }
   });
-  return {packed, b.columns, kPanelColumns, b.rows * kPanelColumns, bfloat16};
+  return panels;
+}
+
+inline Panels Pack(const Matrix& b, Scratch& memory, bool bfloat16) {
+  return Pack(b, memory.Get(Panels::Size(b.rows, b.columns, bfloat16)), bfloat16);
 }
 
 }  // namespace fused

@@ -13,6 +13,7 @@ _WINOGRAD = {**_POINTWISE, "height": 3, "width": 3, "pad": 1}
 _HALVING = {**_POINTWISE, "height": 2, "width": 2, "stride": 2}
 _WIDEST_VECTOR = 16
 _SWAP_HEADS = (0, 2, 1, 3)
+_CONVOLUTIONS = ("convolution", "norm_convolution", "depthwise")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Fusion:
     weights: dict[str, Port] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     channels_last: bool = True  # its maps and its output are NCHW in the net, and must become NHWC for it
+    # In predicting, the BatchNorm or layer scale that follows a convolution and is folded into its filters.
+    folded: "Fusion | None" = None
 
     def extended(self, kind: str = "", maps: dict[str, Port] | None = None, **options: Any) -> "Fusion":
         return replace(self, kind=kind or self.kind, maps=self.maps | (maps or {}), options=self.options | options)
@@ -69,9 +72,11 @@ class Patterns:
             return None
         outputs, inputs, _, _ = self._shapes[node.inputs[1]]
         if node.get("num_group", 1) == 1:
-            return self._with_preceding_norm(_weighted("convolution", node, window))
+            layer = _weighted("convolution", node, window)
+            reads_runs = _has_window(layer, _POINTWISE) or self._is_winograd(layer)
+            return self._with_preceding_norm(layer) if reads_runs else layer.extended(im2col=1)
         is_depthwise = (node.get("num_group"), inputs, window["dilation"]) == (outputs, 1, 1)
-        return _weighted("depthwise", node, window) if is_depthwise else None
+        return _weighted("depthwise", node, window | {"depthwise": 1}) if is_depthwise else None
 
     def _dense(self, node: Node, channels_last: bool) -> Fusion | None:
         """A dense layer on tokens or pixels is a 1 x 1 convolution. The head is too small to matter."""
@@ -82,12 +87,10 @@ class Patterns:
 
     def _with_preceding_norm(self, layer: Fusion) -> Fusion:
         norm = self._absorbable(layer.maps["x"], "norm")
-        if (
-            not norm
-            or "residual" in norm.maps
-            or norm.channels_last != layer.channels_last
-            or not _has_window(layer, _POINTWISE)
-        ):
+        if not norm or "residual" in norm.maps or norm.channels_last != layer.channels_last:
+            return layer
+        # Winograd's strips overlap, so it computes the norm of many pixels twice. Only a cheap one pays.
+        if not _has_window(layer, _POINTWISE) and not (norm.weights and norm.options.get("activation") == "relu"):
             return layer
         return replace(norm.extended("norm_convolution", **layer.options), weights=norm.weights | layer.weights)
 
@@ -101,10 +104,10 @@ class Patterns:
             "fixed": int(node.get("use_global_stats", False) or not self._training),
         }
         weights = dict(zip(("gamma", "beta", "mean", "variance"), node.inputs[1:], strict=True))
-        layer = self._absorbable(node.inputs[0], "convolution", "depthwise")
-        if options["fixed"] and not self._backward and layer and layer.channels_last and "residual" not in layer.maps:
-            layer = layer.extended("convolution_norm", depthwise=int(layer.kind == "depthwise"), **options)
-            return replace(layer, weights=layer.weights | weights)
+        layer = self._foldable(node.inputs[0])
+        if options["fixed"] and layer and layer.channels_last:
+            weights = dict(zip(("gamma", "beta", "running_mean", "running_variance"), node.inputs[1:], strict=True))
+            return replace(layer, folded=Fusion("norm", {}, weights, options))
         return Fusion("norm", {"x": node.inputs[0]}, weights, options)
 
     def _layer_norm(self, node: Node, channels_last: bool) -> Fusion | None:
@@ -118,8 +121,11 @@ class Patterns:
         return self._activated(node.inputs[0], name, channels_last) if name in ("relu", "relu6", "gelu") else None
 
     def _activated(self, x: Port, name: str, channels_last: bool, uses: int = 1) -> Fusion | None:
-        if (norm := self._absorbable(x, "norm", "convolution_norm", uses=uses)) and "activation" not in norm.options:
+        if (norm := self._absorbable(x, "norm", uses=uses)) and "activation" not in norm.options:
             return norm.extended(activation=name)
+        layer = None if self._backward else self._absorbable(x, *_CONVOLUTIONS, uses=uses)
+        if layer and "output_activation" not in layer.options:
+            return layer.extended(output_activation=name)
         return (
             Fusion("norm", {"x": x}, {}, {"activation": name}, channels_last)
             if channels_last or x in self._found
@@ -128,12 +134,9 @@ class Patterns:
 
     def _residual(self, node: Node, channels_last: bool) -> Fusion | None:
         for one, other in node.inputs, node.inputs[::-1]:
-            layer = self._absorbable(one, "convolution", "norm_convolution", "scale", "norm", "convolution_norm")
-            if (
-                layer
-                and "residual" not in layer.maps
-                and not (layer.kind.endswith("norm") and "activation" in layer.options)
-            ):
+            layer = self._absorbable(one, "convolution", "norm_convolution", "scale", "norm")
+            last_step = "activation" if layer and layer.kind == "norm" else "output_activation"
+            if layer and "residual" not in layer.maps and last_step not in layer.options:
                 return layer.extended(maps={"residual": other})
         return None
 
@@ -157,7 +160,9 @@ class Patterns:
             if channels_last and len(shape) == 4 and self._shapes[factors] in ((*shape[:2], 1, 1), (1, shape[1], 1, 1)):
                 return Fusion("scale", {"x": x, "factors": factors})
             if not channels_last and x in self._found and self._shapes[factors] == shape[-1:]:
-                return Fusion("scale", {"x": x}, {"factors": factors}, channels_last=False)
+                scale = Fusion("scale", {"x": x}, {"factors": factors}, channels_last=False)
+                layer = self._foldable(x)
+                return replace(layer, folded=scale) if layer and not layer.channels_last else scale
         return None
 
     def _pooling(self, node: Node, channels_last: bool) -> Fusion | None:
@@ -172,7 +177,11 @@ class Patterns:
         if kind != "max" or not window or not (rounds_down or window == _HALVING):
             return None
         before = self._absorbable(x, "convolution")
-        if window == _HALVING and before and self._is_winograd(before) and "residual" not in before.maps:
+        # The operator pools before it activates, which gives the same only for ReLU.
+        commutes = (
+            before and "residual" not in before.maps and before.options.get("output_activation", "relu") == "relu"
+        )
+        if window == _HALVING and before and commutes and self._is_winograd(before):
             return before.extended("convolution_pool")
         return Fusion("max_pool", {"x": x}, {}, window)
 
@@ -215,6 +224,14 @@ class Patterns:
     def _single_use(self, at: Port | None, op: str) -> Node | None:
         """The node that computes `at`, if it is an `op` and has one reader."""
         return self._nodes[at[0]] if at and self._nodes[at[0]].op == op and self._uses[at[0]] == 1 else None
+
+    def _foldable(self, at: Port) -> Fusion | None:
+        """In predicting, the convolution that computes `at`, if nothing has been joined to its end."""
+        layer = None if self._backward else self._absorbable(at, *_CONVOLUTIONS)
+        is_bare = (
+            layer and not layer.folded and "residual" not in layer.maps and "output_activation" not in layer.options
+        )
+        return layer if is_bare else None
 
     def _absorbable(self, at: Port, *kinds: str, uses: int = 1) -> Fusion | None:
         """The fusion that computes `at`, if it is of one of these kinds and has no other readers."""

@@ -4,7 +4,9 @@ oneDNN has no bilinear resize or product in its own layout, so an attention net 
 forth at every mask. The rewritten graph shares the net's parameters, which stay as Gluon stores them.
 """
 
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import mxnet as mx
@@ -12,7 +14,9 @@ from mxnet.gluon import HybridBlock
 from mxnet.ndarray import NDArray
 
 from resattn.net.fused.build import load_operators
+from resattn.net.fused.gradient_flow import rewire
 from resattn.net.fused.patterns import TO_FIRST, TO_LAST, Fusion, Patterns
+from resattn.net.internals import apply_operator, release_weights
 from resattn.net.nodes import INPUT, Graph, Node, Port, trace
 from resattn.net.workarounds import apply_workarounds, is_whole_slice
 
@@ -22,11 +26,14 @@ _ANY_LAYOUT = (
 )
 
 
-def fuse(net: HybridBlock, bfloat16: bool = False) -> Callable[[NDArray], NDArray]:
+Function = Callable[[NDArray], NDArray]
+
+
+def fuse(net: HybridBlock, bfloat16: bool = False) -> Function:
     """The net of one input as a faster function. What has no fused operator is left to MXNet's."""
     graph = trace(net)
     load_operators()
-    latest: dict[tuple[bool, bool], tuple[tuple[int, ...], Callable[[NDArray], NDArray]]] = {}
+    latest: dict[tuple[bool, bool], tuple[tuple[int, ...], Function]] = {}
 
     def run(x: NDArray) -> NDArray:
         mode = training, backward = mx.autograd.is_training(), mx.autograd.is_recording()
@@ -34,10 +41,35 @@ def fuse(net: HybridBlock, bfloat16: bool = False) -> Callable[[NDArray], NDArra
             parameters = net.collect_params()
             trainable = {name for name, parameter in parameters.items() if parameter.grad_req != "null"}
             rewritten = rewrite(graph, x.shape, trainable, training, bfloat16, backward)
-            latest[mode] = x.shape[1:], _compile(rewritten.symbol(), parameters)
+            latest[mode] = x.shape[1:], _compile(rewritten, _arrays_of(rewritten, net))
         return latest[mode][1](x)
 
     return run
+
+
+def freeze(net: HybridBlock, size: tuple[int, int], bfloat16: bool = False, consume: bool = False) -> Function:
+    """As `fuse`, but only for predicting on RGB images of this size, with the weights as they are now.
+
+    The filters are packed once, as by `torch.jit.freeze`. With `consume`, the net gives up its weights one by one
+    meanwhile, so that they are never in memory twice.
+    """
+    load_operators()
+    graph = rewrite(trace(net), (1, 3, *size), set(), training=False, bfloat16=bfloat16, backward=False)
+    arrays = _arrays_of(graph, net)
+    uses = Counter(graph.nodes[at[0]].name for node in graph.nodes for at in node.inputs)
+    if consume:
+        release_weights(net)
+    for number, node in enumerate(graph.nodes):
+        names = [graph.nodes[at[0]].name for at in node.inputs]
+        if node.op == "fused_pack" and all(name in arrays for name in names):
+            arrays[node.name] = apply_operator(
+                node.op, [arrays[name] for name in names], _for_mxnet(node).attrs, symbolic=False
+            )
+            arrays[node.name].wait_to_read()
+            graph.nodes[number] = Node("null", node.name, {}, [])
+            uses.subtract(names)
+            arrays = {name: array for name, array in arrays.items() if uses[name]}
+    return _compile(graph.pruned(), arrays)
 
 
 def rewrite(
@@ -47,23 +79,40 @@ def rewrite(
     shapes = graph.shapes(shape)
     safe = apply_workarounds(graph, shapes, float16=set(), on_cpu=True, ungroup=True)
     shapes = shapes if safe == graph else safe.shapes(shape)
-    return _Rewriter(safe, shapes, trainable, bfloat16).result(Patterns(safe, shapes, training, backward))
+    rewriter = _Rewriter(safe, shapes, trainable, bfloat16, packs=not backward)
+    rewritten = rewriter.result(Patterns(safe, shapes, training, backward)).pruned()
+    return rewire(rewritten, bfloat16) if backward else rewritten
 
 
-def _compile(symbol: mx.sym.Symbol, parameters: Any) -> Callable[[NDArray], NDArray]:
+def _arrays_of(graph: Graph, net: HybridBlock) -> dict[str, NDArray]:
+    parameters = net.collect_params()
+    return {node.name: parameters[node.name].data() for node in graph.nodes if node.op == "null" and node.name != INPUT}
+
+
+def _for_mxnet(node: Node) -> Node:
+    """A fused operator takes its attributes as one text, for the reason in calls.h."""
+    options = " ".join(f"{name}={value}" for name, value in node.attrs.items())
+    return replace(node, attrs={"options": options}) if node.op.startswith("fused_") else node
+
+
+def _compile(graph: Graph, arrays: dict[str, NDArray]) -> Function:
+    symbol = Graph(list(map(_for_mxnet, graph.nodes)), graph.outputs).symbol()
     names = symbol.list_inputs()
     index = names.index(INPUT)
     others = [at for at in range(len(names)) if at != index]
     flags = {"data_indices": [index], "param_indices": others, "static_alloc": True, "static_shape": True}
     operator = mx.nd.CachedOp(symbol, list(flags.items()))
-    arrays = [parameters[names[at]].data() for at in others]
-    return lambda x: operator(*arrays[:index], x, *arrays[index:])
+    inputs = [arrays[names[at]] for at in others]
+    return lambda x: operator(*inputs[:index], x, *inputs[index:])
 
 
 class _Rewriter:
-    """Goes through the nodes in order. A node that a later one absorbs is left unused, and MXNet drops it."""
+    """Goes through the nodes in order. A node that a later one absorbs is left unused."""
 
-    def __init__(self, graph: Graph, shapes: dict[Port, tuple[int, ...]], trainable: set[str], bfloat16: bool) -> None:
+    def __init__(
+        self, graph: Graph, shapes: dict[Port, tuple[int, ...]], trainable: set[str], bfloat16: bool, packs: bool
+    ) -> None:
+        self._packs = packs  # whether the filters are packed by nodes of their own
         self._graph, self._shapes, self._trainable, self._bfloat16 = graph, shapes, trainable, bfloat16
         self._new = list[Node]()
         self._requires_grad: list[bool] = []  # of each new node
@@ -79,12 +128,20 @@ class _Rewriter:
         return Graph(self._new, [self._find(at, False) for at in self._graph.outputs])
 
     def _add_fused(self, name: str, fusion: Fusion) -> tuple[Port, bool]:
-        inputs = [self._find(at, fusion.channels_last) for at in fusion.maps.values()]
-        inputs += [self._find(at, False) for at in fusion.weights.values()]
-        attrs = fusion.options | {role: index for index, role in enumerate([*fusion.maps, *fusion.weights])}
-        attrs["requires_grad"] = "".join(str(int(self._requires_grad[at[0]])) for at in inputs)
+        inputs = {role: self._find(at, fusion.channels_last) for role, at in fusion.maps.items()}
+        inputs |= {role: self._find(at, False) for role, at in fusion.weights.items()}
+        if self._packs and "filters" in inputs:
+            folded = fusion.folded or Fusion("", {})
+            weights = {role: inputs.pop(role) for role in ("filters", "bias") if role in inputs}
+            weights |= {role: self._find(at, False) for role, at in folded.weights.items()}
+            inputs["packed"] = self._add_operator("pack", f"{name}_packed", fusion.options | folded.options, weights)
+        return self._add_operator(fusion.kind, name, fusion.options, inputs), fusion.channels_last
+
+    def _add_operator(self, kind: str, name: str, options: dict[str, Any], inputs: dict[str, Port]) -> Port:
+        attrs = options | {role: index for index, role in enumerate(inputs)}
+        attrs["requires_grad"] = "".join(str(int(self._requires_grad[at[0]])) for at in inputs.values())
         attrs |= {"bfloat16": 1} if self._bfloat16 else {}
-        return self._add(f"fused_{fusion.kind}", name, attrs, inputs), fusion.channels_last
+        return self._add(f"fused_{kind}", name, attrs, list(inputs.values()))
 
     def _keep(self, node: Node, channels_last: bool) -> tuple[Port, bool]:
         """MXNet's own operator, in the layout that saves a transpose."""

@@ -66,6 +66,29 @@ struct Tiles {
 template <size_t kSide>
 using Rows = std::array<float*, kSide>;
 
+// So many rows of an image from `top` on. Those that lie inside it are one run of pixels.
+struct Band {
+  const Map& map;
+  long top, first, count;
+
+  Band(const Map& map, long image, long top, long rows)
+      : map(map),
+        top(top),
+        first((image * map.height + std::max(top, 0L)) * map.width),
+        count((std::min(top + rows, map.height) - std::max(top, 0L)) * map.width) {}
+
+  // run: [count, channels], or null
+  template <size_t kSide>
+  Rows<kSide> RowsIn(const float* run, float* outside) const {
+    Rows<kSide> rows;
+    for (long i = 0; i < long(kSide); ++i) {
+      const long offset = (i + std::min(top, 0L)) * map.width * map.channels;
+      rows[i] = run && map.Contains(top + i, 0) ? const_cast<float*>(run) + offset : outside;
+    }
+    return rows;
+  }
+};
+
 // The strip between its two transforms: [6, 4 * tiles across + 2, channels].
 class HalfWay {
  public:

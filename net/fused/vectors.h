@@ -2,6 +2,7 @@
 #pragma once
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <new>
 
@@ -51,6 +52,13 @@ class Scratch {
   float* data_ = nullptr;
   long size_ = 0;
 };
+
+// A call to memmove would cost more than the few vectors of a first layer's window.
+inline void CopyShort(const float* from, long size, float* to) {
+  if (size < kLanes || size > 4 * kLanes) return void(std::copy_n(from, size, to));
+  for (long at = 0; at < size - kLanes; at += kLanes) At(to + at) = At(from + at);
+  At(to + size - kLanes) = At(from + size - kLanes);
+}
 
 // to[j * to_step + i] = from[i * from_step + j], for i and j below kLanes.
 inline void TransposeSquare(const float* from, long from_step, float* to, long to_step) {

@@ -54,4 +54,4 @@ def assert_same(net, shape, prepare=None, tolerance=2e-4):
 def operators_of(net, shape, training=True):
     """Those that are left in the rewritten graph."""
     graph = rewrite(trace(net), shape, set(), training, bfloat16=False, backward=training)
-    return {graph.nodes[number].op for number in graph.ancestors(graph.outputs)} - {"null"}
+    return {node.op for node in graph.nodes} - {"null", "BlockGrad"}  # neither computes anything

@@ -1,4 +1,4 @@
-"""Products in bfloat16: their rounding, and the option."""
+"""Products and feature maps in bfloat16: their rounding, and the option."""
 
 import json
 from pathlib import Path
@@ -11,9 +11,12 @@ from side_by_side import observe
 from support import TINY, log_of, records, weights
 
 import resattn
+from resattn.net.attention import Attention
 from resattn.net.fused import processor
-from resattn.net.fused.rewrite import fuse
+from resattn.net.fused.rewrite import fuse, rewrite
+from resattn.net.nodes import trace
 from resattn.net.shapes import finish_by_running
+from resattn.net.units import chain, convolution, norm_relu, transition, units
 from resattn.net.zoo import vit
 from resattn.training import precision
 
@@ -37,9 +40,10 @@ def test_both_sides_of_each_product_are_rounded_and_the_sums_are_not(tokens, inp
     y, _, dx_sum, dweight, dbias, _ = observe(net, fuse(net, bfloat16=True), x)
     dy = np.random.default_rng(1).normal(size=y.shape).astype(np.float32).reshape(-1, outputs)
     rows, weight = rounded(x.asnumpy()).reshape(-1, inputs), rounded(layer.weight.data().asnumpy())
-    expected = rows @ weight.T, (rounded(dy) @ weight).sum(axis=0), rounded(dy).T @ rows, dy.sum(axis=0)
+    dx = rounded(rounded(dy) @ weight)  # the map between the two layers is stored in bfloat16, and so is its gradient
+    expected = rows @ weight.T, dx.sum(axis=0), rounded(dy).T @ rows, dy.sum(axis=0)
     for ours, exact in zip((y.reshape(-1, outputs), dx_sum, dweight, dbias), expected, strict=True):
-        assert np.linalg.norm(ours - exact) < 1e-5 * np.linalg.norm(exact)  # float32's products differ by 2e-3
+        assert np.linalg.norm(ours - exact) < 1e-4 * np.linalg.norm(exact)  # float32's products differ by 2e-3
 
 
 def test_a_tie_goes_to_the_even_number():
@@ -56,6 +60,32 @@ def test_a_transformer_stays_near_its_float32_self():
     finish_by_running(net, x)
     ours, exact = (np.concatenate(list(map(np.ravel, observe(net, run, x)))) for run in (fuse(net, True), net))
     assert 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 2e-2
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [units(64, 2)],
+        lambda: [units(64, 1, "post-activation"), transition(32, 2)],
+        lambda: [Attention(units(64, 1), chain(convolution(64), nn.Activation("sigmoid")))],
+        lambda: [*norm_relu(), convolution(64, 5, 2, groups=64), *norm_relu()],
+        lambda: [convolution(16, 3), nn.MaxPool2D(2, 2), *norm_relu()],
+    ],
+)
+def test_maps_stored_in_bfloat16_keep_a_net_near_its_float32_self(layers):
+    mx.random.seed(0)
+    net, x = chain(convolution(64), *layers(), convolution(5)), mx.nd.random.normal(shape=(6, 3, 9, 11))
+    net.initialize(mx.init.MSRAPrelu())
+    finish_by_running(net, x)
+    for parameter in net.collect_params(".*beta").values():  # rounding would tip many a ReLU near its kink
+        parameter.set_data(mx.nd.full(parameter.shape, 2.5))
+    graph = rewrite(trace(net), x.shape, set(net.collect_params()), training=True, bfloat16=True)
+    *inner, last = (node for node in graph.nodes if node.op.startswith("fused_"))
+    assert (
+        sum("stores_bfloat16" in node.attrs for node in inner) > len(inner) / 2 and "stores_bfloat16" not in last.attrs
+    )
+    ours, exact = (np.concatenate(list(map(np.ravel, observe(net, run, x)))) for run in (fuse(net, True), net))
+    assert 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 0.1
 
 
 def test_a_run_resumes_exactly_and_opens_at_either_precision(cli, shapes):

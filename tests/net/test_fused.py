@@ -2,6 +2,8 @@
 
 import sys
 
+import mxnet as mx
+import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -10,6 +12,8 @@ from side_by_side import Beside, assert_same, operators_of
 from support import execute
 
 from resattn.net.attention import Attention
+from resattn.net.fused.rewrite import fuse
+from resattn.net.shapes import finish_by_running
 from resattn.net.units import chain, convolution, norm_relu
 from resattn.net.zoo import vit
 from resattn.net.zoo.mlp import MLP
@@ -74,6 +78,25 @@ def test_convolutions_with_their_pool(images, height, width, channels, round_up)
     assert_same(net, (images, 3, height, width))
 
 
+@given(st.integers(1, 4), st.integers(1, 14), st.integers(2, 11), st.sampled_from([16, 48]))
+def test_winograd_takes_in_the_norm_and_relu_before_it(images, height, width, channels):
+    net = chain(convolution(channels), *norm_relu(), convolution(16, 3), *norm_relu(), convolution(3))
+    used = assert_same(net, (images + 1, 3, height, width), tolerance=1e-3)
+    assert used == {"transpose", "fused_convolution", "fused_norm_convolution"}
+
+
+def test_statistics_keep_a_small_variance_beside_a_large_mean():
+    net = chain(nn.Conv2D(3, 1), nn.BatchNorm(momentum=0))
+    net.initialize()
+    x = mx.nd.array(np.random.default_rng(0).normal(size=(7, 3, 19, 23)))
+    finish_by_running(net, x)
+    net[0].weight.set_data(mx.nd.eye(3).reshape(3, 3, 1, 1))
+    net[0].bias.set_data(mx.nd.full(3, 3000))
+    with mx.autograd.record():
+        fuse(net)(x).wait_to_read()
+    np.testing.assert_allclose(net[1].running_var.data().asnumpy(), x.asnumpy().var(axis=(0, 2, 3)), rtol=1e-4)
+
+
 LAYERS = {
     "norm": lambda: [nn.BatchNorm(momentum=0.7)],
     "norm without scale": lambda: [nn.BatchNorm(scale=False)],
@@ -121,6 +144,12 @@ def test_an_activation_alone_and_inside_the_next_convolution(name, normalised):
     assert assert_same(net, (5, 3, 7, 9), widen) == {"transpose", *fused}
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_between_a_convolution_and_its_pool(name):
+    activation = nn.HybridLambda(ACTIVATIONS[name])
+    assert_same(chain(convolution(16), convolution(16, 3), activation, nn.MaxPool2D(2, 2)), (3, 3, 8, 10))
+
+
 @pytest.mark.parametrize(("channels", "kernel", "groups"), [(83, 1, 1), (13, 3, 1), (32, 3, 1), (21, 5, 21)])
 def test_in_predicting_a_convolution_takes_in_its_norm_residual_and_activation(channels, kernel, groups):
     layer = nn.Conv2D(channels, kernel, padding=kernel // 2, groups=groups)
@@ -128,7 +157,8 @@ def test_in_predicting_a_convolution_takes_in_its_norm_residual_and_activation(c
     block = Beside(branch, lambda F, y, x: F.Activation(y + x, "relu"))
     net, shape = chain(convolution(channels), *norm_relu(), block), (3, 3, 9, 11)
     assert_same(net, shape)
-    assert operators_of(net, shape, training=False) == {"transpose", "fused_convolution_norm"}
+    beside = {"fused_depthwise", "elemwise_add", "fused_norm"} if groups > 1 else set()  # that one adds no residual
+    assert operators_of(net, shape, training=False) == {"transpose", "fused_pack", "fused_convolution", *beside}
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 7), (3, 2, 4, 37), (1, 2, 3, 2, 16)])

@@ -1,5 +1,7 @@
 """Rewriting whole nets for the fused operators, and steering around MXNet's faults."""
 
+from collections import Counter
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -9,10 +11,13 @@ from mxnet.gluon import nn
 from side_by_side import assert_same, observe, operators_of
 
 from resattn.net.attention_net import get_attention_cifar
-from resattn.net.fused.rewrite import fuse
+from resattn.net.blocks import head_of
+from resattn.net.fused.rewrite import freeze as freeze_graph
+from resattn.net.fused.rewrite import fuse, rewrite
 from resattn.net.mini import get_attention_mini
-from resattn.net.shapes import finish_by_running
-from resattn.net.units import chain, convolution, resize_like
+from resattn.net.nodes import trace
+from resattn.net.shapes import finish_by_running, initialize
+from resattn.net.units import chain, convolution, resize_like, units
 from resattn.net.zoo import convnext, mobile
 from resattn.optim.batch_norm import freeze
 
@@ -38,6 +43,38 @@ def test_of_a_backbone_only_small_operators_are_left(build, left):
 
 def test_a_block_of_convnext():
     assert_same(convnext.ConvNeXt(5, 12, (1, 1)), (3, 3, 29, 37))
+
+
+@pytest.mark.parametrize("unit", ["bottleneck", "post-activation"])
+def test_residual_units_make_no_pass_of_their_own_for_statistics_or_skip_gradients(unit):
+    net, shape = chain(convolution(64), units(64, 2, unit), convolution(5)), (4, 3, 9, 10)
+    assert_same(net, shape, tolerance=1e-3)
+    graph = rewrite(trace(net), shape, set(net.collect_params()), training=True, bfloat16=False)
+    norms = [node for node in graph.nodes if "mean" in node.attrs]
+    assert len(norms) == 6 and all("moments" in node.attrs for node in norms)
+    # MXNet adds a pass wherever a map gets gradients from two readers.
+    readers = Counter(at for node in graph.nodes if node.op != "BlockGrad" for at in node.inputs)
+    assert max(readers.values()) == 1
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: get_attention_cifar(5, width=0.125),
+        lambda: mobile.get_mobilenet("mobilenetv3_small_100", 5),
+        lambda: convnext.ConvNeXt(5, 12, (1, 1)),
+    ],
+)
+def test_a_frozen_net_gives_the_bits_of_validation_and_keeps_no_other_weights(build, bfloat16):
+    net, x = build(), mx.nd.random.normal(shape=(3, 3, 33, 40))
+    initialize(net, "net", x.shape[2:], 5, mx.cpu())
+    expected = fuse(net, bfloat16)(x).asnumpy()
+    frozen = freeze_graph(net, x.shape[2:], bfloat16, consume=True)
+    np.testing.assert_array_equal(frozen(x).asnumpy(), expected)
+    np.testing.assert_allclose(frozen(x[:1]).asnumpy(), expected[:1], rtol=1e-4, atol=1e-6 * np.abs(expected).max())
+    with pytest.raises(RuntimeError, match="not been initialized"):
+        head_of(net)[0].data()
 
 
 class Wired(nn.HybridBlock):
