@@ -59,6 +59,22 @@ class Storage:
         return replace(self, resize=self.shrink) if 0 < self.shrink < min(size) else self
 
 
+@dataclass(frozen=True)
+class StoredImage:
+    """An image in the form that a record would hold."""
+
+    image: Image.Image  # RGB
+    jpeg: bytes | None = None  # without it, the image is stored losslessly
+    is_recompressed: bool = False  # then `image` is from before that
+
+    def encoded(self) -> bytes:
+        return self.jpeg or encode_lossless(self.image)
+
+    def pixels(self) -> np.ndarray:
+        """What decoding `encoded()` gives."""
+        return np.asarray(open_image(self.encoded()) if self.is_recompressed else self.image)
+
+
 def open_image(encoded: bytes) -> Image.Image:
     """Read the header alone. Errors give the cause, and the caller adds the name."""
     try:
@@ -120,10 +136,15 @@ def is_turned(image: Image.Image) -> bool:
 
 def store(original: bytes | np.ndarray | Image.Image, storage: Storage) -> tuple[bytes, Image.Image]:
     """The bytes for a record, and the RGB image that they hold."""
+    prepared = prepare(original, storage)
+    return prepared.encoded(), prepared.image
+
+
+def prepare(original: bytes | np.ndarray | Image.Image, storage: Storage) -> StoredImage:
     if isinstance(original, bytes):
         image = open_image(original)
         if storage.pixel_range in (None, SIXTEEN_BITS) or not is_deep_colour(image):
-            return _store_file(original, image, storage.for_size(image.size))
+            return _prepare_file(original, image, storage.for_size(image.size))
         original = _deep_colour(original)
     if isinstance(original, np.ndarray):
         image = from_array(original, storage.pixel_range)
@@ -131,8 +152,7 @@ def store(original: bytes | np.ndarray | Image.Image, storage: Storage) -> tuple
         with _decoding():
             image = ImageOps.exif_transpose(_black_is_zero(original))  # a copy, so the caller's image stays as it is
     _check_pixels(*image.size)
-    image = reshape(_flatten(image, storage.pixel_range), storage.for_size(image.size))
-    return encode_lossless(image), image
+    return StoredImage(reshape(_flatten(image, storage.pixel_range), storage.for_size(image.size)))
 
 
 def has_deep_pixels(original: bytes | np.ndarray) -> bool:
@@ -159,14 +179,14 @@ def _deep_colour(encoded: bytes) -> np.ndarray:
     return (np.asarray(high, np.uint16) << 8 | np.asarray(low))[..., :3]
 
 
-def _store_file(original: bytes, image: Image.Image, storage: Storage) -> tuple[bytes, Image.Image]:
+def _prepare_file(original: bytes, image: Image.Image, storage: Storage) -> StoredImage:
     is_jpeg = image.format in ("JPEG", "MPO")
     if is_jpeg and _needs_no_change(image, storage):
-        return original, as_viewed(image)
+        return StoredImage(as_viewed(image), original)
     image = load_reshaped(image, storage)
     if is_jpeg and min(image.size) > SMALL_SIDE:
-        return encode(image, "JPEG", quality=storage.quality), image
-    return encode_lossless(image), image
+        return StoredImage(image, encode(image, "JPEG", quality=storage.quality), is_recompressed=True)
+    return StoredImage(image)
 
 
 def load_reshaped(image: Image.Image, storage: Storage, keep_mode: bool = False) -> Image.Image:

@@ -5,7 +5,7 @@ DALI's reader and random operators hold state, so each epoch gets a pipeline of 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import mxnet as mx
@@ -69,18 +69,6 @@ class DaliLoader:
         else:
             feed = self._external_source(split.image_for_dali, positions)
         return self._with_labels(split, positions, self.pipeline(feed), len(positions))
-
-    def images(self, encoded: Sequence[bytes]) -> Iterator[mx.nd.NDArray]:
-        """Encoded RGB images that are in no record file, transformed as in validation."""
-        pipeline = replace(self, stored_bgr=False).pipeline(
-            self._external_source(encoded.__getitem__, np.arange(len(encoded)))
-        )
-        try:
-            yield from (images for images, _ in self._run(pipeline, len(encoded)))
-        except RuntimeError as error:
-            if not is_decoding_error(error):
-                raise
-            raise DataError("the given images: one of them cannot be decoded") from error
 
     def at_size(self, side: int) -> "DaliLoader":
         return replace(self, transform=self.transform.at_size(side))

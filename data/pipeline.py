@@ -72,7 +72,7 @@ class ImagePipeline:
         # Pinning its threads to cores needs NVML, which WSL2 lacks, and the launcher has shared out the cores already.
         images = fn.decoders.image(encoded, device="mixed" if self.gpu else "cpu", output_type=order, affine=False)
         if augmentation is None:
-            return self._normalize(self._resize_to_input(images), mirror=0)
+            return self.for_validation(images)
         if self.transform.photo and self.transform.crop_mode != "center":
             images = self._resize(images, self.transform.size, **_random_region(augmentation))
         elif self.transform.photo:
@@ -90,6 +90,10 @@ class ImagePipeline:
             images = self._shift(self._resize_to_input(images), augmentation.shift, augmentation.shift_fill)
         return self._normalize(self._augment(images, augmentation), self._mirror(encoded, augmentation))
 
+    def for_validation(self, images: Node) -> Node:
+        """The same from decoded images, whose channels are in the net's order."""
+        return self._normalize(self._resize_to_input(images), mirror=0)
+
     @property
     def _interpolation(self) -> types.DALIInterpType:
         # Cubic keeps the contrast of a small image's few pixels.
@@ -103,9 +107,12 @@ class ImagePipeline:
     def _resize(self, images: Node, box: Sequence[int], **region: Any) -> Node:
         """Resize to the box as `crop_mode` says, and crop or pad about the centre to the input size."""
         mode = _RESIZE_MODES[self.transform.crop_mode]
-        images = fn.resize(images, size=box, mode=mode, interp_type=self._interpolation, antialias=True, **region)
-        if self.transform.crop_mode != "border":
-            return fn.crop(images, crop=self.transform.size)
+        options = {"size": box, "mode": mode, "interp_type": self._interpolation, "antialias": True, **region}
+        if mode == "stretch" and tuple(box) == self.transform.size:
+            return fn.resize(images, **options)
+        if self.transform.crop_mode != "border":  # this computes only the pixels that it keeps
+            return fn.resize_crop_mirror(images, crop=self.transform.size, **options)
+        images = fn.resize(images, **options)
         fill = [float(min(max(round(mean), 0), 255)) for mean in self.transform.mean]
         return fn.crop(images, crop=self.transform.size, out_of_bounds_policy="pad", fill_values=fill)
 

@@ -43,12 +43,15 @@ class Architecture:
         special = self.entry.data_dependent_init
         return special if special and self._all_options()[special.option] else None
 
-    def build(self, size: tuple[int, int], device: mx.Context) -> HybridBlock:
-        """The net, initialised, for RGB images of this height and width."""
+    def build(self, size: tuple[int, int], device: mx.Context, blank: bool = False) -> HybridBlock:
+        """The net, initialised, for RGB images of this height and width.
+
+        A `blank` one is for loading weights into and predicting: it has zeros, and no gradients.
+        """
         if self.graph is not None:
-            return load_graph(self.graph, size, device, self.outputs)
+            return load_graph(self.graph, size, device, self.outputs, blank)
         net = self.construct()
-        initialize(net, f"--model {self.model}", size, self.outputs, device)
+        initialize(net, f"--model {self.model}", size, self.outputs, device, blank)
         return net
 
     def construct(self) -> HybridBlock:

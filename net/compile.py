@@ -8,7 +8,7 @@ from mxnet.gluon import Block, HybridBlock
 from mxnet.ndarray import NDArray
 
 from resattn.net.blocks import walk
-from resattn.net.fused.rewrite import fuse
+from resattn.net.fused.rewrite import freeze, fuse
 from resattn.net.internals import rewrite_when_hybridized
 from resattn.net.nodes import Graph
 from resattn.net.workarounds import apply_workarounds, float16_ports, has_faulty_operators, imperative_workarounds
@@ -34,6 +34,18 @@ def compile_net(net: Block, fused: bool = False, bfloat16: bool = False) -> Call
             return net(*inputs)
 
     return run
+
+
+def compile_frozen(
+    net: HybridBlock, size: tuple[int, int], fused: bool = False, bfloat16: bool = False, consume: bool = False
+) -> Callable[..., Any]:
+    """As `compile_net`, but only for predicting on images of this size, with weights that will not change.
+
+    It gives the same bits, faster. With `consume`, the net may lose its weights, which halves their memory.
+    """
+    if (fused or bfloat16) and _is_on_cpu(net):
+        return freeze(net, size, bfloat16, consume)
+    return compile_net(net)
 
 
 def _is_on_cpu(net: Block) -> bool:

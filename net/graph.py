@@ -56,7 +56,9 @@ def dump_graph(net: HybridBlock) -> bytes:
     return TypeAdapter(_Stored).dump_json(_Stored(1, specs, Graph(nodes, graph.outputs)))
 
 
-def load_graph(content: bytes, size: tuple[int, int], device: mx.Context, outputs: int | None = None) -> HybridBlock:
+def load_graph(
+    content: bytes, size: tuple[int, int], device: mx.Context, outputs: int | None = None, blank: bool = False
+) -> HybridBlock:
     """The net, with fresh weights under the original's names. `outputs` gives it a head of another size."""
     name = "the checkpoint's graph"
     try:
@@ -71,7 +73,7 @@ def load_graph(content: bytes, size: tuple[int, int], device: mx.Context, output
         raise NetError(f"{name} is damaged, or is no classifier of {size[0]} x {size[1]} images") from error
     if outputs and outputs != before:
         net = _rebuild(_with_outputs(stored, before, outputs))
-    initialize(net, name, size, outputs or before, device)
+    initialize(net, name, size, outputs or before, device, blank)
     return net
 
 

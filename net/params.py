@@ -27,13 +27,13 @@ def dump_arrays(arrays: dict[str, np.ndarray]) -> bytes:
 
 
 def parse_arrays(content: bytes, origin: str = "the weights") -> dict[str, np.ndarray]:
-    """`origin` names the file in an error."""
+    """Read-only views of `content`. `origin` names the file in an error."""
     stream = io.BytesIO(content)
     try:
         magic, _, count = _take(stream, "3Q")
         if magic != _FILE:
             raise ValueError("it has another format")
-        arrays = [_take_array(stream) for _ in range(count)]
+        arrays = [_take_array(stream, content) for _ in range(count)]
         if _take(stream, "Q") != (count,):
             raise ValueError("its arrays have no names")
         return {_take_bytes(stream, *_take(stream, "Q")).decode(): array for array in arrays}
@@ -41,7 +41,7 @@ def parse_arrays(content: bytes, origin: str = "the weights") -> dict[str, np.nd
         raise NetError(f"{origin}: not a whole .params file of Gluon's: {error}") from error
 
 
-def _take_array(stream: io.BytesIO) -> np.ndarray:
+def _take_array(stream: io.BytesIO, content: bytes) -> np.ndarray:
     (version,) = _take(stream, "I")
     if version not in (_DENSE_ONLY, _ANY_STORAGE, _NUMPY_SHAPES):
         raise ValueError("an array's header is damaged")
@@ -51,8 +51,11 @@ def _take_array(stream: io.BytesIO) -> np.ndarray:
     *shape, _, _, kind = _take(stream, f"{axes}Q3I")  # the two between are the device
     if kind >= len(_TYPES):
         raise ValueError("an array's type is unknown")
-    values = _take_bytes(stream, math.prod(shape) * _TYPES[kind].itemsize)
-    return np.frombuffer(values, _TYPES[kind]).reshape(shape).copy()
+    start, size = stream.tell(), math.prod(shape) * _TYPES[kind].itemsize
+    if start + size > len(content):
+        raise ValueError("it ends too soon")
+    stream.seek(start + size)
+    return np.ndarray(shape, _TYPES[kind], content, start)
 
 
 def _take(stream: io.BytesIO, layout: str) -> tuple[int, ...]:

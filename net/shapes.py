@@ -16,16 +16,24 @@ Shape = tuple[int, ...]
 _BATCH = 2  # one image would hide a net that loses the batch's axis
 
 
-def initialize(net: HybridBlock, name: str, size: tuple[int, int], outputs: int, device: mx.Context) -> None:
-    """For RGB images of this height and width. Weights or an initializer that the net has already are kept."""
+def initialize(
+    net: HybridBlock, name: str, size: tuple[int, int], outputs: int, device: mx.Context, blank: bool = False
+) -> None:
+    """For RGB images of this height and width. Weights or an initializer that the net has already are kept.
+
+    With `blank`, new weights are zeros instead, and none has a gradient.
+    """
     shapes, parameters = infer_shapes(net, name, size, outputs), net.collect_params()
     for parameter in parameters.values():
+        if blank:
+            parameter.grad_req = "null"
         try:
             parameter.list_ctx()
         except RuntimeError:
             vector = len(shapes.get(parameter.name) or parameter.shape or ()) < 2  # He's rule is for matrices
             parameter.allow_deferred_init = True
-            parameter.initialize(None, device, mx.init.Uniform() if vector else mx.init.MSRAPrelu())
+            default = mx.init.Uniform() if vector else mx.init.MSRAPrelu()
+            parameter.initialize(mx.init.Zero() if blank else None, device, default)
         else:
             parameter.reset_ctx(device)
     for parameter in parameters.values():

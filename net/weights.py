@@ -135,7 +135,7 @@ def imagenet_classifier(
     from resattn.net.zoo.gluoncv_models import imagenet_classes
 
     pretrained, classes = read_pretrained(model, source), imagenet_classes()
-    net = Architecture(model, len(classes), photo=True).build(pretrained.expected.size, device)
+    net = Architecture(model, len(classes), photo=True).build(pretrained.expected.size, device, blank=True)
     if load_pretrained(net, pretrained.arrays, source, keep_head=True).fresh:
         raise NetError(f"these weights of {model} have no head for ImageNet's classes; fine-tune them first")
     return net, pretrained.expected, classes

@@ -1,6 +1,5 @@
 """Checks of the machine and the installation. Those that load a library run in a process of their own."""
 
-import io
 import os
 import platform
 import resource
@@ -116,13 +115,13 @@ def _probe_step() -> str:
 def _probe_batch() -> str:
     from PIL import Image
 
-    from resattn.data.loader import DaliLoader
+    from resattn.data.images import StoredImage
     from resattn.data.pipeline import EvalTransform
+    from resattn.data.preprocessor import Preprocessor
     from resattn.distributed.startup import choose_device
 
-    encoded, device = io.BytesIO(), choose_device("auto")
-    Image.new("RGB", (16, 16), (200, 100, 50)).save(encoded, "PNG")
-    batch = next(DaliLoader(EvalTransform((8, 8), (0, 0, 0), (1, 1, 1)), 4, device).images([encoded.getvalue()] * 4))
+    image, device = StoredImage(Image.new("RGB", (16, 16), (200, 100, 50))), choose_device("auto")
+    batch = Preprocessor(EvalTransform((8, 8), (0, 0, 0), (1, 1, 1)), 4, device)([image] * 4)
     colour = batch.mean(axis=(0, 2, 3)).asnumpy().round().tolist()
     if colour != [200, 100, 50]:
         sys.exit(f"decoded the wrong colour, {colour}")

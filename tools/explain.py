@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
     explainer = Explainer(model, args.method, args.target)
     files = ImageFiles(args.images, model.spec.storage, args.output)
     pictures, heat, notes = [], [], []
-    for batch in model.batches(list(islice(files, args.limit))):
+    for batch in model.batches(islice(files, args.limit)):
         predictions = model.objective.predict(model.logits(batch))
         pictures.append(to_pictures(batch.asnumpy(), model.spec.transform))
         heat.append((found := explainer(batch)).heat)

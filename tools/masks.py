@@ -34,11 +34,10 @@ def main(argv: list[str]) -> int:
     from resattn.training.loaders import to_pictures
 
     files = ImageFiles(args.images, model.spec.storage, args.output)
-    encoded = list(islice(files, args.limit))
-    batch = mx.nd.concat(*model.batches(encoded), dim=0)
+    batch = mx.nd.concat(*model.batches(islice(files, args.limit)), dim=0)
     predictions = model.objective.predict(model.logits(batch))
     captions = [short(model.objective.caption(row), 20) for row in predictions]
     pictures = to_pictures(batch.asnumpy(), model.spec.transform)
     draw_masks(pictures, captions, attention_maps(model, batch), args.output)
-    print(printable(f"Masks of {counted(len(encoded), 'image')}: {args.output}"))
+    print(printable(f"Masks of {counted(len(batch), 'image')}: {args.output}"))
     return int(files.skipped > 0)

@@ -11,8 +11,8 @@ import onnxruntime
 from mxnet.gluon import HybridBlock
 
 from resattn.data.images import Storage
-from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import EvalTransform
+from resattn.data.preprocessor import Preprocessor
 from resattn.inference.image_files import stored
 from resattn.inference.onnx_preprocessing import IMAGE
 from resattn.inference.trained_model import TrainedModel
@@ -47,7 +47,7 @@ def difference_in_logits(model: TrainedModel, net: HybridBlock, proto: Any) -> f
 def difference_in_pixels(transform: EvalTransform, storage: Storage, preprocessing: Any) -> float:
     """In levels of 255, against the path of `predict`, on noise, in which the least shift shows."""
     images = [np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8) for size in ((19, 26), (450, 337))]
-    (normalised,) = DaliLoader(transform, len(images), mx.cpu()).images(list(stored(images, storage)))
+    normalised = Preprocessor(transform, len(images), mx.cpu())(list(stored(images, storage)))
     mean, std = _normalisation(transform)
     session = _session(preprocessing)
     found = np.concatenate([session.run(None, {IMAGE: image})[0] for image in images])

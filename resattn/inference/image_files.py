@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from resattn.data.errors import DataError
-from resattn.data.images import Storage, read_bytes, store
+from resattn.data.images import Storage, StoredImage, prepare, read_bytes
 from resattn.data.record_files import find_records
 from resattn.data.recordio import RecordFile
 from resattn.data.sources.folders import find_images
@@ -21,9 +21,12 @@ from resattn.data.sources.folders import find_images
 AnyImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 
-def stored(images: Iterable[AnyImage] | AnyImage, storage: Storage) -> Iterator[bytes]:
+def stored(images: Iterable[AnyImage | StoredImage] | AnyImage, storage: Storage) -> Iterator[StoredImage]:
     """An unreadable one is an error, except inside a folder or a .rec file, where it is named and skipped."""
     for number, image in enumerate(as_many(images)):
+        if isinstance(image, StoredImage):
+            yield image
+            continue
         is_file = isinstance(image, str | os.PathLike)
         if is_file and _holds_images(Path(image)):
             yield from ImageFiles([Path(image)], storage)
@@ -31,7 +34,7 @@ def stored(images: Iterable[AnyImage] | AnyImage, storage: Storage) -> Iterator[
         try:
             if not is_file and not isinstance(image, bytes | Image.Image | np.ndarray):
                 raise DataError(f"it is a {type(image).__name__}; give a path, bytes, a PIL image or a NumPy array")
-            yield store(read_bytes(Path(image)) if is_file else image, storage)[0]
+            yield prepare(read_bytes(Path(image)) if is_file else image, storage)
         except DataError as error:
             raise DataError(f"{str(image) if is_file else f'image {number}'}: {error}") from error
 
@@ -61,18 +64,18 @@ class ImageFiles:
     read: list[Path] = field(default_factory=list)  # so far
     skipped: int = 0
 
-    def __iter__(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[StoredImage]:
         for path, read in chain.from_iterable(map(_images_in, self.given)):
             if self.output and os.path.realpath(path) == os.path.realpath(self.output):
                 continue
             try:
-                encoded, _ = store(read(), self.storage)
+                image = prepare(read(), self.storage)
             except DataError as error:
                 self.skipped += 1
                 print(f"skipped {path}: {error}", file=sys.stderr)
             else:
                 self.read.append(path)
-                yield encoded
+                yield image
         if not self.read:
             raise DataError(f"{', '.join(map(str, self.given))}: no readable image")
 

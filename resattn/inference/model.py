@@ -14,7 +14,7 @@ from resattn.inference.eval_sources import Reading
 from resattn.inference.evaluation import Evaluation, evaluate
 from resattn.inference.export_options import ExportOptions
 from resattn.inference.heat_maps import Explainer
-from resattn.inference.image_files import AnyImage, ImageFiles, as_many, stored
+from resattn.inference.image_files import AnyImage, ImageFiles, as_many
 from resattn.inference.ood_threshold import set_threshold
 from resattn.inference.predictions import predict_files
 from resattn.inference.trained_model import TrainedModel
@@ -41,7 +41,7 @@ class Model(TrainedModel):
 
     def predict(self, images: Images) -> np.ndarray:
         """Images by outputs: probabilities, or values in the targets' own units."""
-        logits = self.run(self.network, stored(images, self.spec.storage))
+        logits = self.run(self.network, images)
         return np.concatenate([np.zeros((0, self.objective.outputs)), *map(self.objective.predict, logits)])
 
     def predict_files(
@@ -63,7 +63,7 @@ class Model(TrainedModel):
         """A number for each image, which is higher the less familiar it is, and above 0 if it is unknown."""
         if not self.detector:
             raise EngineError(f"{self.path}: it has no threshold for unknown images; call set_threshold() once")
-        batches = self.batches(stored(images, self.spec.storage))
+        batches = self.batches(images)
         scores = (self.detector.scores(*self.logits_and_features(batch)) for batch in batches)
         return np.concatenate([np.zeros(0, np.float32), *scores])
 
@@ -84,7 +84,7 @@ class Model(TrainedModel):
 
     def embed(self, images: Images) -> np.ndarray:
         """Images by features: what the net's last layer is given."""
-        return np.concatenate(list(self.run(self.features, stored(images, self.spec.storage))) or [np.zeros((0, 0))])
+        return np.concatenate(list(self.run(self.features, images)) or [np.zeros((0, 0))])
 
     def explain(self, images: Images, method: str = "gradcam", target: str | int | None = None) -> np.ndarray:
         """Images by height by width of the net's input: heat maps from 0 to 1, which lie over `crop(images)`.
@@ -93,12 +93,12 @@ class Model(TrainedModel):
         "masks" shows what an attention net lets through.
         """
         explainer = Explainer(self, method, target)
-        heat = (explainer(batch).heat for batch in self.batches(stored(images, self.spec.storage)))
+        heat = (explainer(batch).heat for batch in self.batches(images))
         return np.concatenate([np.zeros((0, *self.spec.transform.size), np.float32), *heat])
 
     def crop(self, images: Images) -> np.ndarray:
         """Images by height by width by RGB, uint8: each as the net sees it, after resizing and cropping."""
-        transform, batches = self.spec.transform, self.batches(stored(images, self.spec.storage))
+        transform, batches = self.spec.transform, self.batches(images)
         pictures = (to_pictures(batch.asnumpy(), transform) for batch in batches)
         return np.concatenate([np.zeros((0, *transform.size, 3), np.uint8), *pictures])
 

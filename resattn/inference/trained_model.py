@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -14,18 +14,20 @@ import numpy as np
 from mxnet.gluon import HybridBlock
 
 from resattn.checkpoint import IMAGES, INFO, STORE, WEIGHTS, Checkpoint, find_checkpoint, read_checkpoint
-from resattn.data.images import Storage
-from resattn.data.loader import DaliLoader
+from resattn.data.images import Storage, StoredImage
 from resattn.data.pipeline import EvalTransform
+from resattn.data.preprocessor import Preprocessor
 from resattn.errors import EngineError
+from resattn.inference.image_files import AnyImage, stored
 from resattn.inference.ood import Detector
 from resattn.inference.ood_file import detector_path, read_detector, write_detector
-from resattn.loop.state_dict import dump_parameters, load_parameters
+from resattn.loop.state_dict import load_parameters
 from resattn.loop.task import Batch, Network, forward, infer
 from resattn.net.architecture import Architecture
-from resattn.net.compile import compile_net
+from resattn.net.compile import compile_frozen
 from resattn.net.errors import NetError
 from resattn.net.graph import features_of, subnet, with_features
+from resattn.net.internals import release_weights
 from resattn.net.nodes import trace
 from resattn.net.registry import ENTRIES
 from resattn.net.weights import imagenet_classifier
@@ -34,7 +36,8 @@ from resattn.spelling import suggestion
 from resattn.training.model_spec import ModelSpec
 from resattn.training.precision import precision_notes, uses_bfloat16
 
-_PIXELS_IN_A_BATCH, _LARGEST_BATCH = 16 * 224 * 224, 64
+_PIXELS_IN_A_BATCH = {"cpu": 8 * 224 * 224, "gpu": 16 * 224 * 224}  # a CPU is fastest while the maps fit its cache
+_LARGEST_BATCH = 64
 
 
 def run_of(checkpoint: Path) -> Path:
@@ -77,24 +80,26 @@ class TrainedModel:
         self.bfloat16 = uses_bfloat16(as_trained if bfloat16 is None else bfloat16, device)
 
     def build(self, device: mx.Context | None = None) -> HybridBlock:
-        """A new copy of the net, in float32 and not hybridized."""
-        net = self.spec.architecture.build(self.spec.transform.size, device or self.device)
+        """A new copy of the net, in float32 and not hybridized. Its parameters have no gradients."""
+        if not self.checkpoint:
+            return imagenet_classifier(*self._published, device or self.device)[0]
+        net = self.spec.architecture.build(self.spec.transform.size, device or self.device, blank=True)
         load_parameters(net, self._weights)
         return net
 
     @cached_property
     def network(self) -> Network:
         """The net as validation ran it, so that its figures repeat to the last digit."""
-        return self._compiled(self._net)
+        return self._compiled(lambda net: net)
 
     @cached_property
     def features(self) -> Network:
-        return self._compiled(features_of(self._net))
+        return self._compiled(features_of)
 
     @cached_property
     def network_with_features(self) -> Network:
         """Gives the logits and the features from one pass."""
-        return self._compiled(subnet(self._net, with_features(trace(self._net))))
+        return self._compiled(lambda net: subnet(net, with_features(trace(net))))
 
     @cached_property
     def detector(self) -> Detector | None:
@@ -113,15 +118,14 @@ class TrainedModel:
     def batch_size(self) -> int:
         return self.info["options"]["batch_size"]
 
-    def batches(self, encoded: Iterable[bytes]) -> Iterator[mx.nd.NDArray]:
-        """Stored images as the net sees them. Only a few batches are in memory at a time."""
-        transform, remaining = self.spec.transform, iter(encoded)
-        size = int(np.clip(_PIXELS_IN_A_BATCH // np.prod(transform.size), 1, _LARGEST_BATCH))
-        while images := list(islice(remaining, 8 * size)):
-            yield from DaliLoader(transform, min(size, len(images)), self.device).images(images)
+    def batches(self, images: Iterable[AnyImage | StoredImage] | AnyImage) -> Iterator[mx.nd.NDArray]:
+        """Images as the net sees them. Only one batch is in memory at a time."""
+        remaining = stored(images, self.spec.storage)
+        while batch := list(islice(remaining, self._preprocessor.batch_size)):
+            yield self._preprocessor(batch)
 
-    def run(self, network: Network, encoded: Iterable[bytes]) -> Iterator[np.ndarray]:
-        for batch in self.batches(encoded):
+    def run(self, network: Network, images: Iterable[AnyImage] | AnyImage) -> Iterator[np.ndarray]:
+        for batch in self.batches(images):
             yield infer(network, batch, self.dtype)
 
     def logits(self, batch: mx.nd.NDArray) -> np.ndarray:
@@ -142,7 +146,7 @@ class TrainedModel:
         from resattn.net.zoo.gluoncv_models import imagenet_aliases
 
         try:
-            self._net, expected, classes = imagenet_classifier(model, weights, self.device)
+            net, expected, classes = imagenet_classifier(model, weights, mx.cpu())
         except NetError as error:  # the verbs that use a model have no such flag
             raise NetError(str(error).replace("--pretrained that folder", f"{model}:FOLDER as the model")) from error
         transform = EvalTransform(
@@ -152,15 +156,21 @@ class TrainedModel:
         architecture = Architecture(model, len(classes), photo=True)
         self.spec = ModelSpec(Classification(classes, Classification.losses[0]), architecture, transform, Storage())
         self.info = {"run": model, "data": None, "options": {"batch_size": 16, "fused": True}}
-        self._weights, self.aliases = dump_parameters(self._net), imagenet_aliases()
+        self._published, self.aliases = (model, weights), imagenet_aliases()
+        release_weights(net)  # it only showed that the weights fit; `build` reads them again
 
     @cached_property
-    def _net(self) -> HybridBlock:
-        net = self.build()
-        net.cast(self.dtype)
-        return net
+    def _preprocessor(self) -> Preprocessor:
+        pixels = _PIXELS_IN_A_BATCH[self.device.device_type]
+        size = int(np.clip(pixels // np.prod(self.spec.transform.size), 1, _LARGEST_BATCH))
+        return Preprocessor(self.spec.transform, size, self.device)
 
-    def _compiled(self, net: HybridBlock) -> Network:
+    def _compiled(self, part: Callable[[HybridBlock], HybridBlock]) -> Network:
+        """`part` picks what to run from a new copy of the net."""
         for note in precision_notes(self.bfloat16):
             print(note, file=sys.stderr)
-        return compile_net(net, self.info["options"].get("fused", False), self.bfloat16)
+        net = self.build()
+        if self.dtype != "float32":
+            net.cast(self.dtype)
+        fused = self.info["options"].get("fused", False)
+        return compile_frozen(part(net), self.spec.transform.size, fused, self.bfloat16, consume=True)

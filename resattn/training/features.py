@@ -18,7 +18,7 @@ from resattn.distributed.cluster import Cluster
 from resattn.loop.task import infer
 from resattn.net.architecture import Architecture
 from resattn.net.blocks import head_of, named_parameters
-from resattn.net.compile import compile_net
+from resattn.net.compile import compile_frozen
 from resattn.net.graph import features_of
 from resattn.net.nodes import trace
 from resattn.training.feature_cache import FeatureCache
@@ -52,7 +52,7 @@ class Features:
         if not positions:
             return
         size, body = _BATCH[self.loader.device.device_type], features_of(self.net)
-        network = compile_net(body, self.fused, self.bfloat16)
+        network = compile_frozen(body, self.loader.transform.size, self.fused, self.bfloat16)
         dtype = head_of(self.net)[0].dtype
         # Every batch is full, so that an image's bits do not depend on which others were missing.
         filled = split.subset(np.resize(positions, -(-len(positions) // size) * size))

@@ -8,8 +8,10 @@ from support import encoded, photo, write_records
 
 import resattn
 from resattn.data.dataset import open_dataset
+from resattn.data.images import Storage, prepare
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform
+from resattn.data.preprocessor import Preprocessor
 
 VIEW = EvalTransform((32, 32), (10.0, 20.0, 30.0), (1, 1, 1), photo=True)
 WIDE = photo(128, 64)
@@ -30,8 +32,8 @@ def by_pillow(crop_mode, side):
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
 @pytest.mark.parametrize("crop_ratio", [1.0, 0.8])
 def test_each_crop_mode_has_timms_meaning(crop_mode, crop_ratio):
-    loader = DaliLoader(replace(VIEW, crop_mode=crop_mode, crop_ratio=crop_ratio), 1, mx.cpu())
-    (image,) = seen(loader.images([encoded(WIDE)]))
+    preprocess = Preprocessor(replace(VIEW, crop_mode=crop_mode, crop_ratio=crop_ratio), 1, mx.cpu())
+    (image,) = seen([preprocess([prepare(WIDE, Storage())])])
     np.testing.assert_allclose(image, by_pillow(crop_mode, round(32 / crop_ratio)), atol=2)
 
 

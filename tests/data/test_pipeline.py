@@ -8,8 +8,10 @@ from support import encoded, photo, write_records
 
 from resattn.data.dataset import open_dataset
 from resattn.data.errors import DataError
+from resattn.data.images import Storage, prepare
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform
+from resattn.data.preprocessor import Preprocessor
 from resattn.data.sampling import class_weights, is_clustered
 
 RAW = EvalTransform((12, 12), (0, 0, 0), (1, 1, 1))
@@ -205,7 +207,7 @@ def test_the_gpu_graph_has_valid_arguments_and_device_edges(is_photo, policy, fi
 def test_channels_are_swapped_where_the_records_and_the_net_differ(stored_bgr, bgr):
     loader = replace(LOADER, transform=replace(RAW, bgr=bgr, mean=(1, 2, 3)), stored_bgr=stored_bgr)
     split = split_of([IMAGE[..., ::-1] if stored_bgr else IMAGE] * 4, [0] * 4)
-    loose = ((images, None) for images in loader.images([encoded(IMAGE)]))
+    loose = iter([(Preprocessor(loader.transform, 4, loader.device)([prepare(encoded(IMAGE), Storage())]), None)])
     for batches in loader.validation(split), loader.training(split, Augmentation(), 0), loose:
         np.testing.assert_allclose(pixels(batches)[0] + (1, 2, 3), IMAGE[..., ::-1] if bgr else IMAGE, atol=1e-3)
 

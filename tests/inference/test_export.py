@@ -15,9 +15,9 @@ from safetensors.numpy import load_file, save_file
 from support import TINY, photo, save_photos
 
 import resattn
-from resattn.data.images import Storage, store
-from resattn.data.loader import DaliLoader
+from resattn.data.images import Storage, prepare
 from resattn.data.pipeline import EvalTransform
+from resattn.data.preprocessor import Preprocessor
 from resattn.inference import export_onnx
 from resattn.inference.export_checks import difference_in_pixels
 from resattn.inference.onnx_preprocessing import preprocessor
@@ -75,7 +75,7 @@ def test_the_graph_resizes_and_crops_as_packing_and_dali_do(transform, storage):
         *random.integers(8, 200, (20, 2)),
     ]
     images = [random.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    (expected,) = DaliLoader(transform, len(images), mx.cpu()).images([store(image, storage)[0] for image in images])
+    expected = Preprocessor(transform, len(images), mx.cpu())([prepare(image, storage) for image in images])
     found = np.concatenate([session.run(None, {"image": image})[0] for image in images])
     np.testing.assert_allclose(found, expected.asnumpy(), atol=2 if storage.resize else 1)
 
