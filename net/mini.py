@@ -41,17 +41,25 @@ class _Residual(HybridBlock):
 
 
 def get_attention_mini(
-    classes: int = 10, width: float = 1.0, masks: bool = True, output_scale: float = 1.0, fixed_stem: bool = False
+    classes: int = 10,
+    width: float = 1.0,
+    masks: bool = True,
+    output_scale: float = 1.0,
+    fixed_stem: bool = False,
+    residual_stages: int = 2,
 ) -> Classifier:
-    """The first layer is meant for `whiten`, and with `fixed_stem` it does not learn."""
+    """The first layer is meant for `whiten`, and with `fixed_stem` it does not learn.
+
+    The last `residual_stages` of the three stages end in a residual unit. That of the first stage has no mask.
+    """
     *stages, tail = (max(8, 8 * round(channels * width / 8)) for channels in (*_STAGES, _TAIL))
     features = chain(nn.Conv2D(2 * _COMPONENTS, _PATCH, use_bias=False), nn.Activation("relu"))
     features[0].weight.grad_req = "null" if fixed_stem else "write"
     for stage, channels in enumerate(stages):
         features.add(convolution(channels, 3), _halving(), _norm(), nn.GELU())
-        if stage:
+        if stage >= len(stages) - residual_stages:
             trunk = chain(convolution(channels, 3), _norm(), nn.GELU())
-            features.add(_Residual(Attention(trunk, _PooledMask(channels)) if masks else trunk))
+            features.add(_Residual(Attention(trunk, _PooledMask(channels)) if masks and stage else trunk))
     features.add(convolution(tail), nn.GlobalMaxPool2D(), _norm(), nn.GELU())
     features.add(nn.HybridLambda(lambda F, x: x * output_scale))
     return Classifier(features, nn.Dense(classes, use_bias=False))

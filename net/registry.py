@@ -22,6 +22,7 @@ OPTIONS = {
     ),
     "mask_shape": NetOption(MaskShape, "hourglass", "down and up again, or three units at the full size", "masks"),
     "unit": NetOption(Unit, "bottleneck", "the residual unit; post-activation is ResNet-50's bottleneck"),
+    "residual_stages": NetOption(Literal[2, 3], 2, "how many of the three stages end in a residual unit"),
     "whiten": NetOption(bool, False, "fix the first layer to whiten the training images' patches"),
     "output_scale": NetOption(Annotated[float, Interval(gt=0)], 1.0, "multiplies the outputs"),
     "add_masks": NetOption(
@@ -82,7 +83,7 @@ ENTRIES = {
         Entry(
             "attention_mini",
             _mini,
-            ("width", "masks", "whiten", "output_scale"),
+            ("width", "masks", "residual_stages", "whiten", "output_scale"),
             data_dependent_init=DataDependentInit("whiten", 1000, _whiten),
         ),
         Entry("attention_pointer", _pointer, ("width", "masks")),

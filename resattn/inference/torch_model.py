@@ -269,15 +269,17 @@ class Scale(nn.Module):
         return x * self.factor
 
 
-def attention_mini(outputs: int, width: float, masks: bool, whiten: bool, output_scale: float) -> Classifier:
+def attention_mini(
+    outputs: int, width: float, masks: bool, whiten: bool, output_scale: float, residual_stages: int = 2
+) -> Classifier:
     channels = 16
     layers = [nn.Conv2d(3, channels, 2, bias=False).requires_grad_(not whiten), nn.ReLU()]
     for stage, base in enumerate((32, 96, 160)):
         inputs, channels = channels, scaled(base, width, 8)
         layers += [conv(inputs, channels, 3), halve(), norm(channels), nn.GELU()]
-        if stage:
+        if stage >= 3 - residual_stages:
             trunk = nn.Sequential(conv(channels, channels, 3), norm(channels), nn.GELU())
-            layers.append(Residual(Attention(trunk, PooledMask(channels)) if masks else trunk))
+            layers.append(Residual(Attention(trunk, PooledMask(channels)) if masks and stage else trunk))
     tail = scaled(512, width, 8)
     layers += [conv(channels, tail), nn.AdaptiveMaxPool2d(1), norm(tail), nn.GELU(), Scale(output_scale)]
     return Classifier(layers, nn.Linear(tail, outputs, bias=False))
