@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from resattn.data.conversion import looks_different_in_dali
 from resattn.data.dataset import ONLY_CLASSES, choose_form, open_dataset
@@ -17,6 +16,7 @@ from resattn.data.duplicates import HASH_LENGTH, group_copies, hash_of_pixels
 from resattn.data.errors import DataError
 from resattn.data.images import as_viewed, open_image
 from resattn.data.manifest import Manifest
+from resattn.data.progress import progress
 from resattn.data.record_files import find_records
 from resattn.data.recordio import RecordFile
 from resattn.data.split import Split
@@ -124,7 +124,7 @@ def _inspect_file(file: RecordFile, split: str, findings: Findings) -> np.ndarra
     from resattn.data.decode_errors import undecodable  # DALI is slow to load, and `check --help` needs none
 
     is_valid = np.zeros(len(file), bool)
-    with tqdm(desc=file.path.name, total=len(file), unit=" images", disable=None, leave=False) as bar:
+    with progress(file.path.name, len(file)) as bar:
         for start in range(0, len(file), _CHUNK):
             chunk = range(start, min(start + _CHUNK, len(file)))
             converted_before = len(findings.converted)

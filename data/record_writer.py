@@ -18,10 +18,9 @@ from io import BufferedWriter
 from pathlib import Path
 from typing import IO, BinaryIO, TypeVar
 
-from tqdm import tqdm
-
 from resattn.data.errors import DataError
 from resattn.data.files import atomic_replace, write_synced
+from resattn.data.progress import progress
 from resattn.data.recordio import encode_record
 
 Item = TypeVar("Item")
@@ -153,7 +152,7 @@ def map_in_order(
     """Run `work` on chunks of the items, with a progress bar and a bounded number of results in memory."""
     chunks = (items[start : start + chunk] for start in range(0, len(items), chunk))
     results = map(work, chunks) if processes == 1 else _map_in_pool(work, chunks, processes)
-    with tqdm(total=len(items), desc=title, unit=" images", disable=None, leave=False) as bar:
+    with progress(title, len(items)) as bar:
         for done in results:
             bar.update(len(done))
             yield from done

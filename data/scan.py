@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from resattn.data.files import cache_folder, replace_file
+from resattn.data.progress import progress
 
 if TYPE_CHECKING:
     from resattn.data.split import Split
@@ -43,7 +43,7 @@ def scan_images(
     first = split.files[0]
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) if first.size / len(first) > _LARGE_RECORD else 1)
     try:
-        with tqdm(desc=f"image {name}", total=len(split), unit=" images", disable=None, leave=False) as bar:
+        with progress(f"image {name}", len(split)) as bar:
             for count in pool.map(fill, range(0, len(split), _CHUNK)):
                 bar.update(count)
                 on_progress()

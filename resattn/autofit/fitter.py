@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from resattn.autofit import fine_tuning
+from resattn.autofit.cross_validation import FOLDS, losses
 from resattn.autofit.fit_request import Request, resume_command, serves_fine_tuning
-from resattn.autofit.frozen_backbone import FOLDS, FrozenBackbone, choose_backbone, losses
+from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.unknown_threshold import fit_threshold
 from resattn.autofit.validation import HeldOutValidation
 from resattn.config.parsing import configure
@@ -124,8 +125,14 @@ class Fitter:
         """`deadline` is by `time.monotonic`. Without one there is no fine-tuning, unless `given` has a length."""
         probing = self._probing
         self._chosen["probe"] = probing.penalty
-        head = f"Head: a linear probe with penalty {probing.penalty:g}"
-        _say(f"{head}; out of fold, {self._out_of_fold(probing.logits)}" if self._is_held_out.any() else head)
+        if self._dataset.form.task == "multilabel":  # each tag is calibrated by itself, so a rare one needs all images
+            probing.predict_all()
+        line, scored = (
+            f"Head: a linear probe with penalty {probing.penalty:g}",
+            self._is_held_out & probing.is_predicted,
+        )
+        on = "" if probing.is_predicted.all() else f" on {scored.sum()} images"
+        _say(f"{line}; out of fold{on}, {self._score(probing.logits, scored)}" if scored.any() else line)
         if not self._is_held_out.all():
             _say(f"Out-of-fold scores leave out {np.sum(~self._is_held_out)} images that an earlier run has seen")
         folder = Path(self._given["save_dir"])
@@ -162,7 +169,7 @@ class Fitter:
     def _finish(self, trial: fine_tuning.Trial | None) -> FitResult:
         """Calibrate, train on all training images, and score: fine-tuned as in the trial, or else as a probe."""
         probing = self._probing
-        held = (trial.held if trial else probing.is_fair) & ~probing.seen
+        held = (trial.held if trial else probing.is_fair & probing.is_predicted) & ~probing.seen
         calibration = self._calibrate((trial.logits if trial else probing.logits)[held], probing.targets[held])
         cross_validated = self._cross_validate(trial.options if trial else {}) if self._folds else None
         if trial:
@@ -274,9 +281,6 @@ class Fitter:
                 logits[held] = self._try(held, tuned, val_period=0).logits[held]
             else:
                 logits[held] = probing.probe(~held).fit(probing.within(~held).penalty)(probing.features[held])
-        return self._out_of_fold(logits)
-
-    def _out_of_fold(self, logits: np.ndarray) -> Score:
         return self._score(logits, self._is_held_out)
 
     def _score(self, logits: np.ndarray, chosen: np.ndarray) -> Score:

@@ -1,30 +1,24 @@
-"""A set as a pretrained backbone sees it: the choice of that backbone, its features, and out-of-fold predictions."""
+"""A set as a pretrained backbone sees it: the choice of that backbone, and its features."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
-import mxnet as mx
 import numpy as np
 
+from resattn.autofit.cross_validation import CrossValidation
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
-from resattn.data.splitting import assign_folds
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.net.backbones import BACKBONES
-from resattn.objectives.objective import Objective
 from resattn.training.build import build_net
 from resattn.training.features import Features
 from resattn.training.initial_weights import load_backbone
 from resattn.training.loaders import make_loader
-from resattn.training.probe import Probe, dense_head
+from resattn.training.probe import dense_head
 from resattn.training.resolve import resolve
 
-FOLDS = 5
-_PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(1, 13)]
 _GMACS_PER_CORE = 15_000  # multiply-adds for all the features: about ten minutes of one core
 _CORES_IN_A_GPU = 100
 
@@ -94,85 +88,7 @@ class FrozenBackbone:
         hashes: np.ndarray,
         groups: np.ndarray,
         seen: np.ndarray | None = None,
-    ) -> "CrossValidation":
+    ) -> CrossValidation:
         seen = np.zeros(len(labels), bool) if seen is None else seen
         options = self.has_bias, self.config.seed, self.config.probe
         return CrossValidation(self.objective, features, labels, hashes, groups, seen, *options)
-
-
-@dataclass
-class CrossValidation:
-    """Of a linear probe, whose penalty it chooses unless one is given."""
-
-    objective: Objective
-    features: np.ndarray
-    labels: np.ndarray
-    hashes: np.ndarray
-    groups: np.ndarray  # numbered from 0; copies share one
-    seen: np.ndarray  # the backbone was trained on these images, so their predictions are never held out
-    has_bias: bool
-    seed: int
-    given_penalty: float = 0.0
-    # With a teacher, the probe learns other targets than it is scored on, and more images.
-    blended_targets: np.ndarray | None = None
-    unlabelled: tuple[np.ndarray, np.ndarray] | None = None  # their features and targets
-
-    @cached_property
-    def targets(self) -> np.ndarray:
-        return self.objective.targets(self.labels)
-
-    @property
-    def penalty(self) -> float:
-        return self._best[0]
-
-    @property
-    def logits(self) -> np.ndarray:
-        """Each image's, from a head that was fitted without its fold."""
-        return self._best[1]
-
-    @cached_property
-    def is_fair(self) -> np.ndarray:
-        """False for an image whose class no other fold has. Its loss would drown the others'."""
-        strata, folds = self.objective.form.strata(self.labels), self.folds(FOLDS)
-        spread = np.bincount(np.unique(np.column_stack([strata, folds]), axis=0)[:, 0])[strata] > 1
-        return spread | ~spread.any()
-
-    def folds(self, count: int) -> np.ndarray:
-        return assign_folds(self.objective.form.strata(self.labels), count, self.hashes, self.groups, self.seed)
-
-    def probe(self, chosen: np.ndarray) -> Probe:
-        features, targets = self.features[chosen], self._training_targets[chosen]
-        if self.unlabelled:
-            features, targets = np.vstack([features, self.unlabelled[0]]), np.vstack([targets, self.unlabelled[1]])
-        return Probe(features, targets, self.objective, self.has_bias)
-
-    @property
-    def _training_targets(self) -> np.ndarray:
-        return self.targets if self.blended_targets is None else self.blended_targets
-
-    def within(self, chosen: np.ndarray) -> "CrossValidation":
-        columns = {name: getattr(self, name)[chosen] for name in ("features", "labels", "hashes", "seen")}
-        columns["blended_targets"] = self._training_targets[chosen]
-        return replace(self, groups=np.unique(self.groups[chosen], return_inverse=True)[1], **columns)
-
-    @cached_property
-    def _best(self) -> tuple[float, np.ndarray]:
-        folds = self.folds(FOLDS)
-        if not np.ptp(folds):
-            raise EngineError("cross-validation needs two distinct training images, or two groups, at least")
-        probes = [(folds == fold, self.probe(folds != fold)) for fold in np.unique(folds)]
-        best: tuple[float, float, np.ndarray] = np.inf, 0.0, np.zeros(0)
-        for penalty in [self.given_penalty] if self.given_penalty else _PENALTIES:
-            logits = np.zeros((len(folds), self.objective.outputs), np.float32)
-            for held, probe in probes:
-                logits[held] = probe.fit(penalty, rough=True)(self.features[held])
-            if (loss := losses(self.objective, logits, self.targets)[self.is_fair].mean()) >= best[0] * 0.995:
-                if penalty < best[1] / 5:  # two steps without a gain
-                    break
-            else:
-                best = loss, penalty, logits
-        return best[1:]
-
-
-def losses(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return objective.losses_of(mx.nd.array(logits), mx.nd.array(targets)).asnumpy()

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from resattn.autofit.cross_validation import losses
 from resattn.autofit.fit_request import has_records
-from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone, losses
+from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.outliers import outlier_scores
 from resattn.checkpoint import DamagedError, find_checkpoint, read_checkpoint
 from resattn.config.parsing import configure
@@ -115,6 +116,7 @@ def _audit(backbone: FrozenBackbone) -> Audit:
     copies = group_copies(hashes)
     # A copy, or another image of its group, would vouch for a wrong label.
     probing = backbone.cross_validation(features, labels, hashes, join_groups(copies, _groups(list(splits.values()))))
+    probing.predict_all()
     assessment = objective.assess(objective.kept(probing.logits, probing.targets), labels)
     loss, outlier_score = losses(objective, probing.logits, probing.targets), outlier_scores(features, copies)
     findings: dict[int, list[str]] = defaultdict(list)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from resattn.autofit.frozen_backbone import FOLDS, CrossValidation
+from resattn.autofit.cross_validation import FOLDS, CrossValidation
 from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
 from resattn.inference.ood_threshold import TooFewImagesError, set_threshold
 from resattn.inference.trained_model import TrainedModel
 
-_ENOUGH_TO_FLAG = 100  # held-out images above the threshold; more folds would hardly move it
+_ENOUGH_TO_FLAG = 75  # held-out images above the threshold; more folds would hardly move it
 
 
 def fit_threshold(model: TrainedModel, fraction: float, probing: CrossValidation | None) -> str:
@@ -41,7 +41,7 @@ def _out_of_fold(probing: CrossValidation, fraction: float) -> Detector:
             continue
         distances.append(ClassStatistics.of(features[others], classes[others]).distances(features[held]))
         # The heads that chose the penalty stopped early, so their logits are on another scale than the model's.
-        head = probing.probe(others).fit(probing.penalty)
+        head = probing.probe(others).fit(probing.penalty, title="threshold for unknown images")
         margins.append(margins_of(probing.objective, head(features[held])))
         if sum(map(len, distances)) >= _ENOUGH_TO_FLAG / fraction:
             break

@@ -64,6 +64,17 @@ class Classification(Objective):
                 targets = self.smooth(targets, smoothing)
         return (targets * self._costs(logits)).sum(axis=1)
 
+    def losses_and_gradients(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.loss != "cross-entropy":
+            return super().losses_and_gradients(logits, targets)
+        # With many classes, MXNet's softmax would take a third of a linear probe's time.
+        logits -= logits.max(axis=1, keepdims=True)
+        expected_logits, weights = np.einsum("ij,ij->i", targets, logits), targets.sum(axis=1)
+        powers = np.exp(np.maximum(logits, -60, out=logits), out=logits)  # denormal numbers would slow the products
+        totals = powers.sum(axis=1)
+        powers *= (weights / totals)[:, None]
+        return weights * np.log(totals) - expected_logits, np.subtract(powers, targets, out=powers)
+
     def metric(self, name: str) -> Metric:
         return class_metrics.metric(name, len(self.names), self._decide, self.predict)
 

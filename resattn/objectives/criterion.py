@@ -63,6 +63,17 @@ class Criterion(Predictor):
     def losses_of(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """One for each image."""
 
+    def losses_and_gradients(self, logits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`losses_of` in NumPy, and the gradient of their sum by the logits. It may overwrite those."""
+        import mxnet as mx
+
+        variable = mx.nd.array(logits)
+        variable.attach_grad()
+        with mx.autograd.record():
+            losses = self.losses_of(variable, mx.nd.array(targets))
+        losses.backward()
+        return losses.asnumpy(), variable.grad.asnumpy()
+
     @abstractmethod
     def metric(self, name: str) -> Metric: ...
 

@@ -9,10 +9,10 @@ from functools import cached_property
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import HybridBlock
-from tqdm import tqdm
 
 from resattn.data.files import cache_folder
 from resattn.data.loader import DaliLoader
+from resattn.data.progress import progress
 from resattn.data.split import Split
 from resattn.distributed.cluster import Cluster
 from resattn.loop.task import infer
@@ -57,7 +57,7 @@ class Features:
         # Every batch is full, so that an image's bits do not depend on which others were missing.
         filled = split.subset(np.resize(positions, -(-len(positions) // size) * size))
         batches = replace(self.loader, batch_size=size, rank=0, size=1).validation(filled)
-        with tqdm(desc="features", total=len(filled), unit=" images", disable=None, leave=False) as bar:
+        with progress("features", len(filled)) as bar:
             for number, (images, _) in enumerate(batches):
                 yield positions[number * size : (number + 1) * size], infer(network, images, dtype)
                 self.cluster.note_progress()

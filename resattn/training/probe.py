@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-import mxnet as mx
 import numpy as np
 from mxnet.gluon import Block, Parameter
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
+from resattn.data.progress import progress
 from resattn.errors import EngineError
 from resattn.net.blocks import head_of
 from resattn.net.nodes import trace
 from resattn.objectives.criterion import Criterion
 
-_CURVATURE = 0.1  # about that of the losses; it only speeds the solver
-_EXACT = {"maxiter": 200, "ftol": 1e-7, "gtol": 1e-5}
+_CURVATURE = 0.2  # about that of the losses, summed over the outputs; it only speeds the solver
+_EXACT = {"maxiter": 200, "ftol": 1e-7, "gtol": 1e-5, "maxcor": 7}
 _ROUGH = {"maxiter": 25, "ftol": 1e-4, "gtol": 1e-4, "maxcor": 5}  # enough to tell penalties apart
 
 
@@ -31,7 +31,7 @@ class Probe:
     """The penalty is on the weights of features that are scaled, all alike, to a mean variance of 1."""
 
     def __init__(self, features: np.ndarray, targets: np.ndarray, objective: Criterion, has_bias: bool) -> None:
-        self._objective, self._targets, self._has_bias = objective, mx.nd.array(targets), has_bias
+        self._objective, self._targets, self._has_bias = objective, np.asarray(targets, np.float32), has_bias
         self._centre = features.mean(axis=0) * has_bias
         centred = features - self._centre
         with threadpool_limits(1, "blas"):  # the same bits with any number of cores
@@ -41,32 +41,30 @@ class Probe:
             self._points = np.column_stack([centred @ self._axes, np.full(len(centred), has_bias, np.float32)])
         self._solution = np.zeros((self._points.shape[1], objective.outputs))
 
-    def fit(self, penalty: float, rough: bool = False) -> Head:
-        """It starts from the last solution, so a path of falling penalties is quick."""
+    def fit(self, penalty: float, rough: bool = False, title: str = "probe") -> Head:
+        """It starts from the last solution, so a path of falling penalties is quick. `title` is for its progress."""
         penalties = np.append(np.full(len(self._variances), penalty), 1e-7)[:, None]
-        stretch = (_CURVATURE * np.append(self._variances, 1)[:, None] + penalties) ** -0.5
+        curvature = _CURVATURE / max(self._objective.outputs, 2)
+        stretch = (curvature * np.append(self._variances, 1)[:, None] + penalties) ** -0.5
 
         def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
             weights = flat.reshape(self._solution.shape) * stretch
-            loss, slopes = self._loss(self._points @ weights.astype(np.float32))
-            gradient = self._points.T @ slopes + penalties * weights
-            return loss + (penalties * weights**2).sum() / 2, (gradient * stretch).ravel()
+            loss, gradient = self._loss(weights.astype(np.float32))
+            pull = penalties * weights
+            bar.update()
+            return loss + np.vdot(pull, weights) / 2, ((gradient + pull) * stretch).ravel()
 
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), progress(title, unit="passes") as bar:
             limits = _ROUGH if rough else _EXACT
             found = minimize(cost, (self._solution / stretch).ravel(), jac=True, method="L-BFGS-B", options=limits)
             self._solution = found.x.reshape(self._solution.shape) * stretch
             weight = (self._axes @ self._solution[:-1]).T
             return Head(weight.astype(np.float32), (self._solution[-1] - weight @ self._centre).astype(np.float32))
 
-    def _loss(self, values: np.ndarray) -> tuple[float, np.ndarray]:
-        """The mean over the images, and its gradient by the logits."""
-        logits = mx.nd.array(values)
-        logits.attach_grad()
-        with mx.autograd.record():
-            losses = self._objective.losses_of(logits, self._targets)
-        losses.backward()
-        return losses.asnumpy().mean(dtype=np.float64), logits.grad.asnumpy() / len(values)
+    def _loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The mean over the images, and its gradient by the weights."""
+        losses, slopes = self._objective.losses_and_gradients(self._points @ weights, self._targets)
+        return losses.mean(dtype=np.float64), self._points.T @ slopes / len(losses)
 
 
 def has_dense_head(net: Block) -> bool:

@@ -1,0 +1,114 @@
+"""Out-of-fold predictions of a linear probe, and the choice of its penalty."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import mxnet as mx
+import numpy as np
+
+from resattn.data.progress import progress
+from resattn.data.splitting import assign_folds
+from resattn.errors import EngineError
+from resattn.objectives.objective import Objective
+from resattn.training.probe import Probe
+
+FOLDS = 5
+_PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(1, 13)]
+_STRONGEST_PENALTY = 10  # divided by the outputs, as the loss's curvature is; a stronger one only underfits
+_ENOUGH_HELD_OUT = 1500  # images; more would hardly change the choice of a penalty
+
+
+@dataclass
+class CrossValidation:
+    """Of a linear probe, whose penalty it chooses unless one is given. On a large set, it fits only some folds."""
+
+    objective: Objective
+    features: np.ndarray
+    labels: np.ndarray
+    hashes: np.ndarray
+    groups: np.ndarray  # numbered from 0; copies share one
+    seen: np.ndarray  # the backbone was trained on these images, so their predictions are never held out
+    has_bias: bool
+    seed: int
+    given_penalty: float = 0.0
+    # With a teacher, the probe learns other targets than it is scored on, and more images.
+    blended_targets: np.ndarray | None = None
+    unlabelled: tuple[np.ndarray, np.ndarray] | None = None  # their features and targets
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        return self.objective.targets(self.labels)
+
+    @property
+    def penalty(self) -> float:
+        return self._best[0]
+
+    @property
+    def logits(self) -> np.ndarray:
+        """Each image's, from a head that was fitted without its fold. They are 0 except where `is_predicted`."""
+        return self._best[1]
+
+    @cached_property
+    def is_predicted(self) -> np.ndarray:
+        """The images of the folds that choose the penalty, or all after `predict_all`."""
+        folds = self.folds(FOLDS)
+        enough = np.cumsum(np.bincount(folds, self.is_fair & ~self.seen)) >= _ENOUGH_HELD_OUT
+        return folds <= (enough.argmax() if enough.any() else FOLDS)
+
+    def predict_all(self) -> None:
+        """Fill in the logits of the other folds."""
+        folds = self.folds(FOLDS)
+        for fold in np.unique(folds[~self.is_predicted]):
+            head = self.probe(folds != fold).fit(self.penalty, rough=True, title=f"fold {fold + 1} of {FOLDS}")
+            self.logits[folds == fold] = head(self.features[folds == fold])
+        self.is_predicted = np.ones(len(folds), bool)
+
+    @cached_property
+    def is_fair(self) -> np.ndarray:
+        """False for an image whose class no other fold has. Its loss would drown the others'."""
+        strata, folds = self.objective.form.strata(self.labels), self.folds(FOLDS)
+        spread = np.bincount(np.unique(np.column_stack([strata, folds]), axis=0)[:, 0])[strata] > 1
+        return spread | ~spread.any()
+
+    def folds(self, count: int) -> np.ndarray:
+        return assign_folds(self.objective.form.strata(self.labels), count, self.hashes, self.groups, self.seed)
+
+    def probe(self, chosen: np.ndarray) -> Probe:
+        features, targets = self.features[chosen], self._training_targets[chosen]
+        if self.unlabelled:
+            features, targets = np.vstack([features, self.unlabelled[0]]), np.vstack([targets, self.unlabelled[1]])
+        return Probe(features, targets, self.objective, self.has_bias)
+
+    @property
+    def _training_targets(self) -> np.ndarray:
+        return self.targets if self.blended_targets is None else self.blended_targets
+
+    def within(self, chosen: np.ndarray) -> "CrossValidation":
+        columns = {name: getattr(self, name)[chosen] for name in ("features", "labels", "hashes", "seen")}
+        columns["blended_targets"] = self._training_targets[chosen]
+        return replace(self, groups=np.unique(self.groups[chosen], return_inverse=True)[1], **columns)
+
+    @cached_property
+    def _best(self) -> tuple[float, np.ndarray]:
+        folds = self.folds(FOLDS)
+        if not np.ptp(folds):
+            raise EngineError("cross-validation needs two distinct training images, or two groups, at least")
+        probes = [(folds == fold, self.probe(folds != fold)) for fold in np.unique(folds[self.is_predicted])]
+        judged, outputs = self.is_fair & self.is_predicted, self.objective.outputs
+        penalties = [each for each in _PENALTIES if each <= max(_STRONGEST_PENALTY / outputs, 1e-3)]
+        best: tuple[float, float, np.ndarray] = np.inf, 0.0, np.zeros(0)
+        with progress("cross-validation", unit="fits") as bar:
+            for penalty in [self.given_penalty] if self.given_penalty else penalties:
+                logits = np.zeros((len(folds), outputs), np.float32)
+                for held, probe in probes:
+                    logits[held] = probe.fit(penalty, rough=True)(self.features[held])
+                    bar.update()
+                if (loss := losses(self.objective, logits[judged], self.targets[judged]).mean()) < best[0] * 0.995:
+                    best = loss, penalty, logits
+                elif penalty < best[1] / 5:  # two steps without a gain
+                    break
+        return best[1:]
+
+
+def losses(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return objective.losses_of(mx.nd.array(logits), mx.nd.array(targets)).asnumpy()
