@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from resattn import environment
 
-USUAL = ("trainer", "backbones", "predicting", "reading", "exchange", "scaling", "startup", "fast")
+USUAL = ("trainer", "backbones", "predicting", "fit_scaling", "reading", "exchange", "scaling", "startup", "fast")
 ON_REQUEST = (
     "host",
     "packing",
@@ -21,6 +21,7 @@ ON_REQUEST = (
     "memory",
     "drill",
     "accurate",
+    "products",
     "rounding",
     "longtail",
     "probe",

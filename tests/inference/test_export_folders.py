@@ -193,7 +193,12 @@ def test_pytorch_gives_the_logits_of_every_attention_net_and_trains_it():
         ("attention_small", CLASSES, SMALL, {"num_layers": 92, "mask_activation": "spatial", "width": 0.5}),
         ("attention_small", CLASSES, SMALL, {"unit": "post-activation", "width": 0.5}),
         ("attention_mini", CLASSES, bgr, {"whiten": True, "output_scale": 0.3, "storage": Storage(resize=40)}),
-        ("attention_mini", CLASSES, SMALL, {"masks": False, "width": 0.3, "storage": Storage(shrink=50)}),
+        (
+            "attention_mini",
+            CLASSES,
+            SMALL,
+            {"masks": False, "width": 0.3, "residual_stages": 3, "storage": Storage(shrink=50)},
+        ),
         ("attention_pointer", TAGS, bgr, {"storage": Storage(center_crop=True)}),
         ("attention_pointer", CLASSES, SMALL, {"masks": False}),
     ]
