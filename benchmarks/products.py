@@ -1,6 +1,7 @@
 """Attention-56's convolutions, forward and backward at batch 32, against the oneDNN in PyTorch, shape by shape."""
 
 import json
+from functools import partial
 
 import numpy as np
 
@@ -28,12 +29,15 @@ def run(bench: Bench) -> None:
     if ON_GPU:
         not_run("products", "they are for a CPU")
         return
+
+    def seconds(command: list[object]) -> list[float]:
+        return bench.run(*command).answer
+
     for title, bfloat16 in precisions("our speed over oneDNN's"):
-        arguments = json.dumps(_SHAPES), bfloat16
-        commands = {"ours": peer("convolving", *arguments), "oneDNN": torch_peer("convolving", *arguments)}
+        arguments = "convolving", json.dumps(_SHAPES), bfloat16
         found = bench.interleaved(
-            {name: lambda command=command: bench.run(*command).answer for name, command in commands.items()}
-        )  # type: ignore[misc]
+            {"ours": partial(seconds, peer(*arguments)), "oneDNN": partial(seconds, torch_peer(*arguments))}
+        )
         print(title)
         for (side, inputs, outputs, kernel, stride), ratios in zip(
             _SHAPES, np.transpose(found["oneDNN"] / found["ours"]), strict=True

@@ -15,3 +15,5 @@ BACKBONES = [
     Backbone("convnext_tiny", 128, 1.45),
     Backbone("mobilenetv3_large_100", 224, 0.22),
 ]
+# Those whose scores were measured to hold in bfloat16; see docs/performance.md.
+ACCURATE_IN_BFLOAT16 = ("convnext_tiny",)

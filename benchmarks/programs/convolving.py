@@ -10,7 +10,8 @@ from resattn.net.fused.build import load_operators
 from resattn.net.internals import apply_operator
 
 
-def seconds(side: int, inputs: int, outputs: int, kernel: int, stride: int, bfloat16: int) -> float:
+def seconds(shape: list[int], bfloat16: int) -> float:
+    side, inputs, outputs, kernel, stride = shape
     options = (
         f"x=0 filters=1 requires_grad=11 height={kernel} width={kernel} stride={stride} pad={kernel // 2} dilation=1"
     )
@@ -22,7 +23,7 @@ def seconds(side: int, inputs: int, outputs: int, kernel: int, stride: int, bflo
     )
     convolve = mx.nd.CachedOp(symbol, [("static_alloc", True)])
     x, filters = (
-        mx.nd.random.normal(shape=shape) for shape in [(32, side, side, inputs), (outputs, inputs, kernel, kernel)]
+        mx.nd.random.normal(shape=sides) for sides in [(32, side, side, inputs), (outputs, inputs, kernel, kernel)]
     )
     dy, times = mx.nd.random.normal(shape=(32, side // stride, side // stride, outputs)), []
     x.attach_grad(), filters.attach_grad()
@@ -38,4 +39,4 @@ def seconds(side: int, inputs: int, outputs: int, kernel: int, stride: int, bflo
 
 if __name__ == "__main__":
     load_operators()
-    print(json.dumps([seconds(*shape, bfloat16=int(sys.argv[2])) for shape in json.loads(sys.argv[1])]))  # type: ignore[misc]
+    print(json.dumps([seconds(shape, bfloat16=int(sys.argv[2])) for shape in json.loads(sys.argv[1])]))

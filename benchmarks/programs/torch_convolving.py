@@ -7,9 +7,11 @@ import time
 import torch
 
 
-def seconds(side: int, inputs: int, outputs: int, kernel: int, stride: int, dtype: torch.dtype) -> float:
-    def normal(*shape: int) -> torch.Tensor:
-        return torch.randn(shape, dtype=dtype).to(memory_format=torch.channels_last)
+def seconds(shape: list[int], dtype: torch.dtype) -> float:
+    side, inputs, outputs, kernel, stride = shape
+
+    def normal(*sides: int) -> torch.Tensor:
+        return torch.randn(sides, dtype=dtype).to(memory_format=torch.channels_last)
 
     x, filters = (
         normal(32, inputs, side, side).requires_grad_(),
@@ -26,4 +28,4 @@ def seconds(side: int, inputs: int, outputs: int, kernel: int, stride: int, dtyp
 
 if __name__ == "__main__":
     dtype = torch.bfloat16 if int(sys.argv[2]) else torch.float32
-    print(json.dumps([seconds(*shape, dtype=dtype) for shape in json.loads(sys.argv[1])]))  # type: ignore[misc]
+    print(json.dumps([seconds(shape, dtype=dtype) for shape in json.loads(sys.argv[1])]))

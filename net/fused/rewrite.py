@@ -132,7 +132,7 @@ class _Rewriter:
         inputs |= {role: self._find(at, False) for role, at in fusion.weights.items()}
         if self._packs and "filters" in inputs:
             folded = fusion.folded or Fusion("", {})
-            weights = {role: inputs.pop(role) for role in ("filters", "bias") if role in inputs}
+            weights: dict[str, Port] = {role: inputs.pop(role) for role in ("filters", "bias") if role in inputs}
             weights |= {role: self._find(at, False) for role, at in folded.weights.items()}
             inputs["packed"] = self._add_operator("pack", f"{name}_packed", fusion.options | folded.options, weights)
         return self._add_operator(fusion.kind, name, fusion.options, inputs), fusion.channels_last

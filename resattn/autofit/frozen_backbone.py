@@ -11,7 +11,8 @@ from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.net.backbones import BACKBONES
+from resattn.net.backbones import ACCURATE_IN_BFLOAT16, BACKBONES
+from resattn.net.registry import canonical
 from resattn.training.build import build_net
 from resattn.training.features import Features
 from resattn.training.initial_weights import load_backbone
@@ -32,12 +33,17 @@ def choose_backbone(dataset: Dataset, cluster: Cluster, given: Mapping[str, Any]
     if given.get("init_from"):
         return transform
     transform["form"] = "imagenet"
-    if given.get("model"):
-        return {"pretrained": "auto", **transform}
+    if model := given.get("model"):
+        return {"pretrained": "auto", **transform, **_precision_for(model)}
     cores = _CORES_IN_A_GPU if cluster.device.device_type == "gpu" else len(os.sched_getaffinity(0))
     allowance = _GMACS_PER_CORE * cores / sum(map(len, dataset.splits.values()))
     backbone = next((each for each in BACKBONES if each.gmacs <= allowance), BACKBONES[-1])
-    return {"model": backbone.model, "pretrained": "auto", "input_size": backbone.side, **transform}
+    options = {"model": backbone.model, "pretrained": "auto", "input_size": backbone.side}
+    return options | transform | _precision_for(backbone.model)
+
+
+def _precision_for(model: str) -> dict[str, Any]:
+    return {"bfloat16": "auto"} if canonical(model) in ACCURATE_IN_BFLOAT16 else {}
 
 
 class FrozenBackbone:

@@ -71,7 +71,7 @@ class Config(Settings):
     model: str = option("attention", "Network", "a net that `resattn models` lists, a classifier from GluonCV's model zoo, or your own as FILE.py:FUNCTION")
     identity_init: bool = option(False, "Network", "initialise each 3 x 3 convolution as the identity (Dirac)")
     fused: bool = option(True, "Network", "on a CPU, run our fused operators in place of MXNet's", may_change=True)
-    bfloat16: SwitchOrAuto = option(False, "Network", "on a CPU, multiply in bfloat16 and sum in float32; auto does so where it is faster", needs=(Is("fused"),), may_change=True)
+    bfloat16: SwitchOrAuto = option(False, "Network", "on a CPU, multiply and store feature maps in bfloat16, and sum in float32; auto does so where it is faster", needs=(Is("fused"),), may_change=True)
     pretrained: str = option("", "Network", "load the net's pretrained weights, or those in the .safetensors file or repository given", auto="auto")
     new_head: bool = option(False, "Network", "reinitialise the last layer even if the classes are the same", needs=(Is("init_from"),))
     probe: NonNegativeFloat = option(0.0, "Network", "initialise the last layer by a linear probe of the frozen features, with this L2 penalty", needs=(Is("init_from"), Is("pretrained")))

@@ -77,6 +77,8 @@ class TrainedModel:
         self.objective = self.spec.objective
         self.dtype = "float16" if self.info["options"].get("float16") and device.device_type == "gpu" else "float32"
         as_trained = self.info["options"].get("bfloat16", False) and device.device_type == "cpu"
+        if as_trained and self.info.get("bfloat16_is_default"):  # nobody asked for it, so it is never emulated
+            as_trained = "auto"
         self.bfloat16 = uses_bfloat16(as_trained if bfloat16 is None else bfloat16, device)
 
     def build(self, device: mx.Context | None = None) -> HybridBlock:

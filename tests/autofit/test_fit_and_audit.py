@@ -227,6 +227,22 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone
     assert outcome("in_the_trial")["last"] == outcome("at_the_end")["last"] == outcome(probe)["last"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "here", "elsewhere"),
+    [("", True, False), ("--bfloat16 1", True, True), ("--bfloat16 0", False, False), ("--fused 0", False, False)],
+)
+def test_convnext_runs_in_bfloat16_where_that_pays_unless_the_user_says(
+    cli, shapes, monkeypatch, flags, here, elsewhere
+):
+    monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: True)
+    cli("fit", shapes, "--model", "convnext_tiny", "--input-size", 32, "--save-dir", "run", *flags.split())
+    assert f" bfloat16={here:d} " in log_of("run") and resattn.load("run").bfloat16 == here
+    assert resattn.load("run").evaluate().values["loss"] == pytest.approx(records("run")[-1]["val_loss"], rel=1e-3)
+    monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: False)
+    assert resattn.load("run").bfloat16 == elsewhere
+
+
 def test_fit_takes_the_keywords_of_pack(backbone):
     write_shapes(Path("few"), [20, 20], seed=5)
     assert resattn.fit("few", init_from=backbone, val_fraction=0.2).score.images == 8
