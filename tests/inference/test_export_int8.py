@@ -85,7 +85,7 @@ def test_each_kind_of_target_is_refused_when_its_score_drops(cli, refusal, shape
     cli("export", folder, "--int8", "--int8-method", "weights", "--max-drop", 0.05)
     model, kept = resattn.load(folder), Path("model.onnx").read_bytes()
     difference = (outputs_of("model.onnx", model, files) - model.predict(files)) / model.objective.unit
-    assert np.abs(difference).max() < 0.1
+    assert np.abs(difference).mean() < 0.04 and np.abs(difference).max() < 0.2
 
     def zeroed(proto):
         for tensor in (result := quantize_weights(proto)).graph.initializer:

@@ -75,8 +75,8 @@ def test_a_post_activation_unit_has_its_relu_after_the_sum(stride):
 def test_a_post_activation_net_runs_on_the_fused_operators_alone(training):
     net = Architecture("attention", 3, True, {"unit": "post-activation", "width": 0.25}).construct()
     graph = rewrite(trace(net), (2, 3, 64, 64), set(net.collect_params()), training, False, training)
-    left = {graph.nodes[number].op for number in graph.ancestors(graph.outputs)}
-    assert {op for op in left if not op.startswith("fused_")} <= {"null", "transpose", "FullyConnected", "elemwise_add"}
+    left = {node.op for node in graph.nodes if not node.op.startswith("fused_")}
+    assert left <= {"null", "BlockGrad", "transpose", "FullyConnected", "elemwise_add"}
 
 
 @pytest.mark.parametrize("stride", [1, 2])

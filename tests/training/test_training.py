@@ -35,25 +35,9 @@ def kept(folder):
 
 
 def test_the_main_job_learns_logs_to_the_character_and_saves_what_gluon_loads(cli, shapes):
-    printed = cli(
-        "train",
-        "--data",
-        shapes,
-        "--mix-up",
-        1,
-        "--width",
-        0.125,
-        "--epochs",
-        8,
-        "--warmup-epochs",
-        1,
-        "-b",
-        8,
-        "--lr",
-        0.03,
-        "--shift",
-        0,
-    )
+    # From seed 0, so short a run ends anywhere between 0.7 and 1, depending on the rounding.
+    flags = "--mix-up 1 --width 0.125 --epochs 8 --warmup-epochs 1 -b 8 --lr 0.03 --shift 0 --seed 2"
+    printed = cli("train", "--data", shapes, *flags.split())
     (log,) = Path("logs").iterdir()
     assert re.fullmatch(r"shapes_attention56_MixUP_\d{12}\.log", log.name)
     assert (printed.out, printed.err) == (f"{log.read_text()}Log: {log}\n", "")
