@@ -1,17 +1,16 @@
 """How the CPU time of `fit` grows with ten times the classes, and that of `audit` with ten times the images."""
 
-import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import constants
 from PIL import Image
 
 from benchmarks.harness import CORES, RESATTN, Bench, show
 from resattn.data.classes import ClassForm
 from resattn.data.pack import pack
 from resattn.data.sources.table import Row, Table
+from resattn.net.pretrained import read_pretrained
 
 # The backbone is fixed, or a larger set would get a cheaper one.
 _MODEL = "--model", "mobilenetv3_large_100"
@@ -19,6 +18,7 @@ _NOISE = 1.2  # beside a class's pattern, so that the probe gets some images wro
 
 
 def run(bench: Bench) -> None:
+    read_pretrained(_MODEL[1], "auto")  # so that no contender downloads it
     fits = {f"{classes:,} classes of 10 images": _patterns(bench, classes, 10) for classes in (100, 1000)}
     _compare(bench, fits, "fit", "--save-dir", "{output}")
     audits = {f"{10 * each:,} images": _patterns(bench, 10, each) for each in (2000, 20_000)}
@@ -28,12 +28,8 @@ def run(bench: Bench) -> None:
 def _compare(bench: Bench, sets: dict[str, Path], verb: str, *flags: str) -> None:
     def cpu_seconds(prefix: Path) -> float:
         output = bench.new_run()
-        # The operators are compiled, as after `make setup`. No features or hashes are cached.
-        caches = ["env", f"XDG_CACHE_HOME={output}-cache", f"HF_HUB_CACHE={constants.HF_HUB_CACHE}"]
-        bench.run(*caches, sys.executable, "-m", "resattn.net.fused.build")
-        return bench.run(
-            *caches, *RESATTN, verb, prefix, *_MODEL, *(flag.format(output=output) for flag in flags)
-        ).cpu_seconds
+        command = *RESATTN, verb, prefix, *_MODEL, *(flag.format(output=output) for flag in flags)
+        return bench.run(*bench.empty_caches(), *command).cpu_seconds
 
     found = bench.interleaved({title: partial(cpu_seconds, prefix) for title, prefix in sets.items()})
     for title, seconds in found.items():

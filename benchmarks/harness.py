@@ -16,6 +16,7 @@ import numpy as np
 from PIL import Image
 
 from resattn.data.classes import ClassForm
+from resattn.data.files import cache_folder
 from resattn.data.pack import pack
 from resattn.data.sources.table import Row, Table
 from resattn.launch import stack
@@ -116,6 +117,18 @@ class Bench:
 
     def new_run(self) -> Path:
         return self.folder / f"run{time.time_ns()}"
+
+    def empty_caches(self) -> list[Any]:
+        """A command's prefix. No features or hashes are cached, but the weights and operators are, as after set-up."""
+        from huggingface_hub import constants
+
+        from resattn.net.fused.build import load_operators
+
+        load_operators()
+        (folder := self.new_run() / "resattn").mkdir(parents=True)
+        for library in cache_folder().glob("fused-*.so"):
+            (folder / library.name).symlink_to(library)
+        return ["env", f"XDG_CACHE_HOME={folder.parent}", f"HF_HUB_CACHE={constants.HF_HUB_CACHE}"]
 
     def interleaved(self, contenders: dict[str, Callable[[], Any]]) -> dict[str, np.ndarray]:
         rounds = [[measure() for measure in contenders.values()] for _ in range(self.rounds)]

@@ -2,7 +2,7 @@
 
 import sys
 
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import snapshot_download
 
 from benchmarks.harness import RESATTN, Bench, history, show
 from benchmarks.pytorch import torch_peer
@@ -16,10 +16,7 @@ def run(bench: Bench) -> None:
 
     def ours() -> tuple[float, float, float]:
         folder = bench.new_run()
-        # The weights are cached and the operators compiled, as after `make setup`. The features are not cached.
-        caches = ["env", f"XDG_CACHE_HOME={folder}-cache", f"HF_HUB_CACHE={constants.HF_HUB_CACHE}"]
-        bench.run(*caches, sys.executable, "-m", "resattn.net.fused.build")
-        finished = bench.run(*caches, *RESATTN, "fit", bench.data, "--save-dir", folder)
+        finished = bench.run(*bench.empty_caches(), *RESATTN, "fit", bench.data, "--save-dir", folder)
         return 100 * history(folder)[-1]["val_accuracy"], finished.cpu_seconds, finished.peak_megabytes
 
     def theirs() -> tuple[float, float, float]:
