@@ -213,7 +213,8 @@ def test_pytorch_gives_the_logits_of_every_attention_net_and_trains_it():
         # Statistics of six values magnify the rounding.
         np.testing.assert_allclose(found["training_logits"], training_logits, atol=1e-2, err_msg=name)
         np.testing.assert_allclose(found["outputs"], model.objective.predict(found["logits"]), atol=1e-4, err_msg=name)
-        assert found["trainable"] == count_trainable(net), name
+        for_training = model.spec.architecture.build(model.spec.transform.size, mx.cpu())
+        assert found["trainable"] == count_trainable(for_training), name
         assert_same_pixels(name, model, found)
         assert "new: none; not used: none" in start_from(net, f"{name}/trained.safetensors")
         back = net(mx.nd.array(np.load(f"{name}-images.npy"))).asnumpy()
