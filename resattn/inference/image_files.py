@@ -41,7 +41,14 @@ def stored(images: Iterable[AnyImage | StoredImage] | AnyImage, storage: Storage
 
 def as_many(images: Any) -> Iterable[Any]:
     """One image alone counts as a list of one."""
-    return [images] if _is_one(images) else images
+    if _is_one(images):
+        return [images]
+    if isinstance(images, np.ndarray) and images.ndim == 3 and len(images) == 3:
+        raise DataError(
+            f"an array of shape {images.shape} may be one image with its channels first, or three grey ones; "
+            "give array.transpose(1, 2, 0), or list(array)"
+        )
+    return images
 
 
 def _holds_images(path: Path) -> bool:

@@ -96,7 +96,7 @@ def test_a_run_resumes_exactly_and_opens_at_either_precision(cli, shapes):
     whole, again, other = (Path(run, "last/net.params").read_bytes() for run in ("whole", "again", "other"))
     assert whole == again != other
     assert {array.dtype for array in weights("whole/last").values()} == {np.dtype(np.float32)}
-    assert ("will not be faster" in log_of("whole")) != processor.has_bfloat16()
+    assert ("slower than float32" in log_of("whole")) != processor.has_bfloat16()
     as_trained, exact = (
         json.loads(cli("evaluate", "whole/last", "--json", *wish).out)["loss"] for wish in ([], ["--bfloat16", 0])
     )
