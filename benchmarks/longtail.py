@@ -6,7 +6,8 @@ from benchmarks.harness import RESATTN, Bench, history, show
 from resattn.data.dataset import open_dataset
 from resattn.data.record_writer import RecordWriter, publish
 
-RECIPE = "--config cifar10-fast --width 0.5 --epochs 5 --size-schedule 24,24,24 -b 100 --metrics f1".split()
+_NET = "--config cifar10-fast --width 0.5 --residual-stages 2"
+RECIPE = f"{_NET} --epochs 5 --size-schedule 24,24,24 -b 100 --metrics f1".split()
 METHODS = (
     "--sampling uniform",
     "--sampling balanced",

@@ -1,25 +1,26 @@
-# CIFAR-10 to 94% on one CPU core: cifar10-fast at twice the width, for twice as long, and with more augmentation.
+# CIFAR-10 on one CPU core in about an hour: cifar10-fast with a wider net, and a little more augmentation.
 # docs/performance.md has its accuracy and cost.
 data: data/cifar10
 model: attention_mini
-width: 2
+width: 2.5
+residual_stages: 3
 whiten: true
 identity_init: true
-output_scale: 0.08
+output_scale: 0.07
 mean: auto
 std: auto
 
-epochs: 32
-size_schedule: [16, 16, 16, 16, 16, 16, 16]
+epochs: 18
+size_schedule: [16, 16, 16, 16, 16]
 batch_size: 500
 shift: 3
 shift_fill: edge
 alternate_mirror: true
-random_erase: 0.3
+color_jitter: 0.15
 epsilon: 0.18
 
 optimizer: muon
-muon_lr: 0.12
+muon_lr: 0.1
 lr: 1.2
 momentum: 0.85
 bias_lr_scale: 30

@@ -2,6 +2,7 @@
 # The ideas are those of Keller Jordan's airbench (arXiv 2404.00498) and his Muon optimizer.
 data: data/cifar10
 model: attention_mini
+residual_stages: 3
 whiten: true
 identity_init: true
 output_scale: 0.111

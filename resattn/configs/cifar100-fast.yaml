@@ -1,6 +1,7 @@
 # The recipe of cifar10-fast, for CIFAR-100.
 data: data/cifar100
 model: attention_mini
+residual_stages: 3
 whiten: true
 identity_init: true
 output_scale: 0.111
