@@ -12,7 +12,7 @@ from resattn.outputs import check_outputs
 from resattn.plots.tables import as_text, write_csv
 
 _LISTED = 15
-_OF_THE_BACKBONE = ("model", "pretrained", "init_from", "input_size", "task", "device", "seed")
+_OF_THE_BACKBONE = ("model", "pretrained", "init_from", "input_size", "bfloat16", "task", "device", "seed")
 
 
 def main(argv: list[str]) -> None:

@@ -243,6 +243,12 @@ def test_convnext_runs_in_bfloat16_where_that_pays_unless_the_user_says(
     assert resattn.load("run").bfloat16 == elsewhere
 
 
+def test_audit_takes_a_precision(cli, shapes, backbone):
+    for precision in 0, 1:
+        cli("audit", shapes, "--init-from", backbone, "--bfloat16", precision)
+    assert len(list(Path("cache/features").iterdir())) == 2  # each precision has features of its own
+
+
 def test_fit_takes_the_keywords_of_pack(backbone):
     write_shapes(Path("few"), [20, 20], seed=5)
     assert resattn.fit("few", init_from=backbone, val_fraction=0.2).score.images == 8
