@@ -158,7 +158,9 @@ class TrainedModel:
         architecture = Architecture(model, len(classes), photo=True)
         self.spec = ModelSpec(Classification(classes, Classification.losses[0]), architecture, transform, Storage())
         self.info = {"run": model, "data": None, "options": {"batch_size": 16, "fused": True}}
-        self._published, self.aliases = (model, weights), imagenet_aliases()
+        is_path = weights != "auto" and os.path.exists(weights)  # the caller may change the working directory
+        self._published = model, os.path.abspath(weights) if is_path else weights
+        self.aliases = imagenet_aliases()
         release_weights(net)  # it only showed that the weights fit; `build` reads them again
 
     @cached_property

@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 from support import outcome, records
 
+import resattn
 from resattn.net.architecture import Architecture
 from resattn.net.blocks import named_parameters
 from resattn.net.cost import cost_of
@@ -140,3 +141,14 @@ def test_each_family_fine_tunes_resumes_exactly_and_exports(cli, shapes, name):
     assert outcome("branch") == outcome("whole")
     assert records("whole")[-1]["val_loss"] < np.log(3)  # where a head of zeros starts
     assert "agrees" in cli("export", "whole", "-o", "net.onnx").out
+
+
+@pytest.mark.slow
+def test_a_net_from_a_relative_path_predicts_after_a_change_of_directory(monkeypatch):
+    name, image = "mobilenetv3_large_100", np.full((40, 50, 3), 90, np.uint8)
+    published = find(name).published
+    Path("mine.safetensors").symlink_to(download(published.repository, "model.safetensors", published.revision))
+    model = resattn.load(f"{name}:mine.safetensors")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    np.testing.assert_array_equal(model.predict(image), resattn.load(name).predict(image))
