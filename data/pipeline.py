@@ -108,7 +108,7 @@ class ImagePipeline:
         """Resize to the box as `crop_mode` says, and crop or pad about the centre to the input size."""
         mode = _RESIZE_MODES[self.transform.crop_mode]
         options = {"size": box, "mode": mode, "interp_type": self._interpolation, "antialias": True, **region}
-        if mode == "stretch" and tuple(box) == self.transform.size:
+        if mode == "stretch" and tuple(box) == self.transform.size:  # nothing is left to crop
             return fn.resize(images, **options)
         if self.transform.crop_mode != "border":  # this computes only the pixels that it keeps
             return fn.resize_crop_mirror(images, crop=self.transform.size, **options)

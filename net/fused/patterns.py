@@ -177,11 +177,7 @@ class Patterns:
         if kind != "max" or not window or not (rounds_down or window == _HALVING):
             return None
         before = self._absorbable(x, "convolution")
-        # The operator pools before it activates, which gives the same only for ReLU.
-        commutes = (
-            before and "residual" not in before.maps and before.options.get("output_activation", "relu") == "relu"
-        )
-        if window == _HALVING and before and commutes and self._is_winograd(before):
+        if window == _HALVING and before and self._is_winograd(before) and _can_end_in_pool(before):
             return before.extended("convolution_pool")
         return Fusion("max_pool", {"x": x}, {}, window)
 
@@ -241,6 +237,11 @@ class Patterns:
 
 def _weighted(kind: str, node: Node, options: dict[str, int]) -> Fusion:
     return Fusion(kind, {"x": node.inputs[0]}, dict(zip(("filters", "bias"), node.inputs[1:], strict=False)), options)
+
+
+def _can_end_in_pool(convolution: Fusion) -> bool:
+    """The operator pools before it activates, which gives the same only for ReLU."""
+    return "residual" not in convolution.maps and convolution.options.get("output_activation", "relu") == "relu"
 
 
 def _has_window(layer: Fusion, window: dict[str, int]) -> bool:

@@ -38,8 +38,7 @@ def fuse(net: HybridBlock, bfloat16: bool = False) -> Function:
     def run(x: NDArray) -> NDArray:
         mode = training, backward = mx.autograd.is_training(), mx.autograd.is_recording()
         if mode not in latest or latest[mode][0] != x.shape[1:]:
-            parameters = net.collect_params()
-            trainable = {name for name, parameter in parameters.items() if parameter.grad_req != "null"}
+            trainable = {name for name, parameter in net.collect_params().items() if parameter.grad_req != "null"}
             rewritten = rewrite(graph, x.shape, trainable, training, bfloat16, backward)
             latest[mode] = x.shape[1:], _compile(rewritten, _arrays_of(rewritten, net))
         return latest[mode][1](x)

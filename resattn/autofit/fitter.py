@@ -127,10 +127,8 @@ class Fitter:
         self._chosen["probe"] = probing.penalty
         if self._dataset.form.task == "multilabel":  # each tag is calibrated by itself, so a rare one needs all images
             probing.predict_all()
-        line, scored = (
-            f"Head: a linear probe with penalty {probing.penalty:g}",
-            self._is_held_out & probing.is_predicted,
-        )
+        line = f"Head: a linear probe with penalty {probing.penalty:g}"
+        scored = self._is_held_out & probing.is_predicted
         on = "" if probing.is_predicted.all() else f" on {scored.sum()} images"
         _say(f"{line}; out of fold{on}, {self._score(probing.logits, scored)}" if scored.any() else line)
         if not self._is_held_out.all():

@@ -32,10 +32,10 @@ def neighbour_distances(points: np.ndarray, count: int) -> np.ndarray:
     An exact search takes quadratic time. So a large set is clustered, and each point searches only the clusters nearest
     to it, as in an inverted file (IVF) index.
     """
-    with config_context(working_memory=64):
-        if len(points) <= _MOST_SEARCHED_EXACTLY:
+    if len(points) <= _MOST_SEARCHED_EXACTLY:
+        with config_context(working_memory=64):
             return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points).kneighbors()[0]
-        searched = _nearest_clusters(points)
+    searched = _nearest_clusters(points)
     squares = np.full((len(points), count + 1), 4, np.float32)  # with each point's distance to itself
     with progress("neighbours", searched.max() + 1, "clusters") as bar:
         for cluster in range(searched.max() + 1):
