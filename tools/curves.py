@@ -1,4 +1,4 @@
-"""Draw and compare runs: our logs or run folders, the 2019 script's logs, GluonCV's and others'."""
+"""Draw and compare runs: our logs, run folders or grids, the 2019 script's logs, GluonCV's and others'."""
 
 import math
 import sys
@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from resattn.config.arguments import Parser
+from resattn.errors import EngineError
+from resattn.metrics_file import METRICS
 from resattn.outputs import check_outputs
-from resattn.plots.history import History, no_epochs, read_history, with_all_metrics
+from resattn.plots.history import History, no_epochs, read_history, runs_in, with_all_metrics
 from resattn.plots.tables import as_text, write_csv
 
 
@@ -28,11 +30,15 @@ def main(argv: list[str]) -> None:
     check_format(args.output)
     check_outputs("curves", [args.output, args.csv], args.logs)
     wanted = [name.strip().lower() for names in args.metric for name in names.split(",")]
-    paths = [with_all_metrics(path) if wanted else path for path in args.logs]
-    drawn = ""
+    if args.follow and (absent := [str(path) for path in args.logs if not path.exists()]):
+        print(f"Waiting for {', '.join(absent)} to appear ...", file=sys.stderr, flush=True)
+    drawn = repr([])
     while True:
+        paths = [run for path in args.logs for run in runs_in(path) or [path] if not args.follow or _has_begun(run)]
+        may_grow = paths != args.logs  # nothing in a folder of runs says whether more will come
+        paths = [with_all_metrics(path) if wanted else path for path in paths]
         histories = _read_all(paths)
-        is_over = not args.follow or all(history.finished for history in histories)
+        is_over = not args.follow or (not may_grow and all(history.finished for history in histories))
         empty = [path for path, history in zip(paths, histories, strict=True) if not history.points]
         if repr(histories) != drawn and not (is_over and empty == paths):
             drawn = repr(histories)
@@ -53,7 +59,14 @@ def main(argv: list[str]) -> None:
         time.sleep(1)
 
 
+def _has_begun(path: Path) -> bool:
+    return (path / METRICS if path.is_dir() else path).exists()
+
+
 def _read_all(paths: list[Path]) -> list[History]:
+    for path in paths:
+        if path.is_dir() and not _has_begun(path):
+            raise EngineError(f"{path}: no run has written a {METRICS} in it; name a run, a folder of runs, or logs")
     histories = [read_history(path) for path in paths]
     names = Counter(history.name for history in histories)
     for history, path in zip(histories, paths, strict=True):

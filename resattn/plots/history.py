@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from resattn.errors import EngineError
+from resattn.metrics_file import METRICS
 from resattn.plots.log_lines import NUMBER, Point, add_point, read_epochs
 
 # The 2019 script's first versions logged neither speed nor learning rate.
@@ -56,13 +57,19 @@ class History:
         return bool(moves) and moves[0] * moves[1] > 0
 
 
+def runs_in(folder: Path) -> list[Path]:
+    """The runs in a folder of runs, oldest first, which for a grid is the order of its file. A run itself has none."""
+    files = [] if (folder / METRICS).is_file() else folder.glob(f"*/{METRICS}")
+    return [file.parent for file in sorted(files, key=lambda file: (file.stat().st_mtime, file))]
+
+
 def read_history(path: Path) -> History:
     """From a log, a run's folder or its `metrics.jsonl`. A last line that is still being written is left out.
 
     A run that has only just begun has no points.
     """
     if path.is_dir():
-        path = path / "metrics.jsonl"
+        path = path / METRICS
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if path.suffix.lower() == ".jsonl":
         return _from_json_lines(path, text)

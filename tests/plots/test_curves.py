@@ -1,7 +1,11 @@
 import csv
 import json
+import os
+import re
 import threading
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, log_of, records, wait_for
@@ -192,3 +196,37 @@ def test_following_waits_for_the_first_epoch_and_ends_with_the_run(cli, figures)
     threading.Thread(target=go_on).start()
     printed = cli("curves", "live.log", "--follow").out.splitlines()
     assert [line.split()[1] for line in printed if line.startswith("live")] == ["0", "1", "2"]
+
+
+def write_run(folder, final=True):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, "metrics.jsonl").write_text(json.dumps({"epochs_done": 1, "val_accuracy": 0.5, "final": final}) + "\n")
+
+
+def between_looks(monkeypatch, *steps):
+    """One step in place of each pause of `--follow`, and then Ctrl-C."""
+    remaining = iter(steps)
+
+    def pause(seconds):
+        if not (step := next(remaining, None)):
+            raise KeyboardInterrupt
+        step()
+
+    monkeypatch.setattr("resattn.tools.curves.time", SimpleNamespace(sleep=pause))
+
+
+def test_following_waits_for_the_runs_folder(cli, refusal, figures, monkeypatch):
+    assert "runs/mine: No such file" in refusal("curves", "runs/mine")
+    steps = partial(os.makedirs, "runs/mine"), partial(write_run, "runs/mine", False), partial(write_run, "runs/mine")
+    between_looks(monkeypatch, *steps)
+    assert "Waiting for runs/mine" in cli("curves", "runs/mine", "--follow").err
+    assert len(figures) == 2
+
+
+def test_a_grids_folder_stands_for_its_runs_also_for_those_to_come(cli, refusal, figures, monkeypatch):
+    Path("grid").mkdir()
+    assert "grid: no run has written" in refusal("curves", "grid")
+    between_looks(monkeypatch, partial(write_run, "grid/a-seed1"), partial(write_run, "grid/b-seed1"))
+    followed = cli("curves", "grid", "--follow", status=130).out
+    assert re.findall(r"\S+-seed1", followed) == ["a-seed1", "a-seed1", "b-seed1"]
+    assert re.findall(r"\S+-seed1", cli("curves", "grid").out) == ["a-seed1", "b-seed1"]
