@@ -35,7 +35,8 @@ def torch_python() -> Path:
 
 
 def peer_in_venv(name: str, *arguments: Any) -> list[Any]:
-    return ["env", *_TUNING, torch_python(), ROOT / f"benchmarks/programs/{name}.py", *arguments]
+    exported = f"PYTHONPATH={ROOT / 'resattn/inference/export/pytorch'}"  # the peers use our model.py and train.py
+    return ["env", *_TUNING, exported, torch_python(), ROOT / f"benchmarks/programs/{name}.py", *arguments]
 
 
 def torch_peer(name: str, *arguments: Any) -> list[Any]:

@@ -57,6 +57,13 @@ def write_output(verb: str, path: Path, content: bytes) -> None:
         record_checksum(verb, target)
 
 
+def remove_output(verb: str, path: Path) -> None:
+    """Only if it is as the verb wrote it."""
+    if is_output(verb, path):
+        _checksum_file(_target(path)).unlink(missing_ok=True)
+        path.unlink()
+
+
 def record_checksum(verb: str, path: Path) -> None:
     """Record that the file, as it is now, is this verb's output."""
     target = _target(path)

@@ -1,11 +1,13 @@
-"""Write a model for other runtimes. RUN may also be a pretrained net's name.
+"""Write a model for other runtimes. RUN may also be a pretrained net's name or, for --format torch, a config.
 
 ONNX's input is RGB from 0 to 255, float32, NCHW, with a free batch axis; with --preprocess, one decoded image.
 """
 
+from importlib import resources
 from pathlib import Path
 
-from resattn import api
+from resattn import api, environment
+from resattn.checkpoint import INFO, STORE
 from resattn.config.arguments import Parser
 from resattn.config.option import Option
 from resattn.data.remarks import printable
@@ -22,8 +24,8 @@ def main(argv: list[str]) -> None:
         "--format",
         type=str.lower,
         choices=tuple(FORMATS),
-        help="timm is a folder for timm.create_model; torch is an attention net's model.py and weights; safetensors "
-        "has timm's or transformers' names; mxnet writes NAME-symbol.json and NAME-0000.params "
+        help="timm is a folder for timm.create_model; torch is an attention net's model.py, train.py and weights; "
+        "safetensors has timm's or transformers' names; mxnet writes NAME-symbol.json and NAME-0000.params "
         "[the name's ending, else onnx]",
     )
     _add_switch(
@@ -50,14 +52,24 @@ def main(argv: list[str]) -> None:
     )
     args = parser.parse_args(argv)
     options = ExportOptions(args.preprocess, args.int8, args.int8_method, args.max_drop, args.data)
-    model = api.load(args.run, "cpu")
-    from resattn.inference.exporters import export
-
     path = args.output or Path(FORMATS[args.format or "onnx"])
-    exported = export(model, path, args.format, options)
+    environment.prepare()
+    from resattn.inference.exporters import export, export_recipe
+
+    if _is_config(args.run):
+        exported = export_recipe(args.run, path, args.format, options)
+    else:
+        exported = export(api.load(args.run, "cpu"), path, args.format, options)
     for line in exported.report.splitlines():
         print(printable(line))
     print(printable("; ".join(filter(None, [" ".join(["Wrote", *map(str, exported.files)]), exported.check]))))
+
+
+def _is_config(name: str) -> bool:
+    if Path(name, STORE).exists() or Path(name, INFO).exists():
+        return False
+    is_shipped = resources.files("resattn.configs").joinpath(f"{name}.yaml").is_file() and "/" not in name
+    return is_shipped or Path(name).suffix.lower() in (".yaml", ".yml")
 
 
 def _add_switch(parser: Parser, name: str, help: str) -> None:

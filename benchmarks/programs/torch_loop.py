@@ -6,30 +6,24 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from model import build as build_attention_net
 from PIL import Image
 from torch import nn
-from torch_attention import attention_net
+from train import build_optimizer, set_learning_rate, train_step
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def training(net: nn.Module, args: argparse.Namespace) -> Callable[[], None]:
+def training(net: nn.Module, args: argparse.Namespace) -> Callable[[], object]:
     """Fed from memory: Nesterov's SGD for Attention-56, and AdamW for fine-tuning."""
     if args.model == "attention":
-        side, optimizer = 32, torch.optim.SGD(net.parameters(), 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=True)
+        side, classes, optimizer = 32, 10, build_optimizer(net, momentum=0.9, weight_decay=1e-4, no_wd=False)
+        set_learning_rate(optimizer, 1e-3)
     else:
-        side, optimizer = 224, torch.optim.AdamW(net.parameters(), 1e-4, fused=True)
+        side, classes, optimizer = 224, 2, torch.optim.AdamW(net.parameters(), 1e-4, fused=True)
     images = torch.randn(args.batch, 3, side, side).to(DEVICE, memory_format=torch.channels_last)
-    labels = torch.arange(args.batch, device=DEVICE) % 2
-
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast(DEVICE, torch.bfloat16, bool(args.bfloat16)):
-            loss = nn.functional.cross_entropy(net(images), labels)
-        loss.backward()
-        optimizer.step()
-
-    return step
+    targets = torch.eye(classes, device=DEVICE)[torch.arange(args.batch) % 2]
+    return lambda: train_step(net, optimizer, images, targets, epsilon=0, bfloat16=bool(args.bfloat16))
 
 
 def predicting(net: nn.Module, args: argparse.Namespace) -> Callable[[], None]:
@@ -50,7 +44,7 @@ def predicting(net: nn.Module, args: argparse.Namespace) -> Callable[[], None]:
 
 def build(args: argparse.Namespace) -> nn.Module:
     if args.model == "attention":
-        return attention_net(num_layers=56)
+        return build_attention_net("attention")
     import timm
 
     return timm.create_model(args.model, num_classes=1000 if args.photos else 2)

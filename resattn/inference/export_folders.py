@@ -1,7 +1,7 @@
 """What the folders for timm and for PyTorch have in common."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,18 @@ from mxnet.gluon import Block
 from safetensors.numpy import save
 
 from resattn.data.pipeline import EvalTransform
-from resattn.data.seen import SeenImages
 from resattn.inference.onnx_preprocessing import interpolation_of
-from resattn.inference.trained_model import TrainedModel
 from resattn.net.blocks import named_parameters
 from resattn.outputs import mark
-from resattn.training.exported_folder import CONFIG, SAFETENSORS, SEEN_IMAGES, seen_images_file
-from resattn.training.held_out import seen_by
+
+
+@dataclass(frozen=True)
+class Folder:
+    """People publish these, so nothing that describes single training images may enter one."""
+
+    files: dict[str, bytes]
+    outdated: tuple[str, ...] = ()  # what an earlier export may have left there
+    note: str = ""
 
 
 def rgb_weights(net: Block, transform: EvalTransform) -> dict[str, np.ndarray]:
@@ -38,11 +43,10 @@ def first_convolution(arrays: dict[str, np.ndarray]) -> str:
     return next(name for name, array in arrays.items() if array.ndim == 4 and array.shape[1] == 3)
 
 
-def folder_files(
-    model: TrainedModel, format: str, config: dict[str, Any], arrays: dict[str, np.ndarray]
-) -> dict[str, bytes]:
+def config_file(format: str, config: dict[str, Any]) -> bytes:
+    return (json.dumps({"producer": mark("export"), "format": format, **config}, indent=2) + "\n").encode()
+
+
+def weights_file(arrays: dict[str, np.ndarray]) -> bytes:
     """The weights carry no mark of ours, so they are known by their checksum, and never replaced once trained on."""
-    weights = save({name: array.copy(order="C") for name, array in arrays.items()}, {"format": "pt"})
-    seen = seen_by(model.checkpoint) if model.checkpoint else SeenImages()
-    text = json.dumps({"producer": mark("export"), "format": format, **config}, indent=2) + "\n"
-    return {CONFIG: text.encode(), SAFETENSORS: weights, SEEN_IMAGES: seen_images_file(seen, weights)}
+    return save({name: array.copy(order="C") for name, array in arrays.items()}, {"format": "pt"})

@@ -8,14 +8,21 @@ import numpy as np
 from mxnet.gluon import HybridBlock
 
 from resattn.errors import EngineError
-from resattn.inference.export_folders import first_convolution, folder_files, rgb_transform, rgb_weights
+from resattn.inference.export_folders import (
+    Folder,
+    config_file,
+    first_convolution,
+    rgb_transform,
+    rgb_weights,
+    weights_file,
+)
 from resattn.inference.trained_model import TrainedModel
 from resattn.net.architecture import Architecture
 from resattn.net.blocks import head_of, parameter_paths
 from resattn.net.pretrained import under_their_names
 from resattn.objectives.objective import Objective
 from resattn.objectives.regression import Regression
-from resattn.training.exported_folder import TORCH_MODELS
+from resattn.training.exported_folder import CONFIG, SAFETENSORS, TORCH_MODELS
 from resattn.training.model_spec import ModelSpec
 
 # Pieces of our names and of timm's, replaced in turn.
@@ -33,7 +40,7 @@ _VIT_NAMES = (
 )
 
 
-def timm_files(model: TrainedModel) -> dict[str, bytes]:
+def timm_folder(model: TrainedModel) -> Folder:
     spec, objective = model.spec, model.objective
     name = _timm_architecture(spec.architecture)
     net = model.build(mx.cpu())
@@ -61,7 +68,7 @@ def timm_files(model: TrainedModel) -> dict[str, bytes]:
     config["resattn"] = {"task": objective.form.task, "classes": objective.names}
     if thresholds := objective.to_plain().get("thresholds"):
         config["resattn"]["thresholds"] = thresholds
-    return folder_files(model, "timm", config, arrays)
+    return Folder({CONFIG: config_file("timm", config), SAFETENSORS: weights_file(arrays)})
 
 
 def _timm_architecture(architecture: Architecture) -> str:

@@ -1,36 +1,94 @@
-"""`export --format torch`: an attention net as model.py, its config and its weights."""
+"""`export --format torch`: an attention net as model.py, with its config, its weights and a train.py of its recipe."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
+from typing import Any
 
 import mxnet as mx
 import numpy as np
 
+from resattn.config.option import options_of
+from resattn.config.parsing import to_dict
+from resattn.config.train_config import Config
 from resattn.errors import EngineError
-from resattn.inference.export_folders import folder_files, rgb_transform, rgb_weights
+from resattn.inference.export_folders import Folder, config_file, rgb_transform, rgb_weights, weights_file
 from resattn.inference.trained_model import TrainedModel
+from resattn.net.architecture import Architecture
 from resattn.net.registry import OPTIONS
-from resattn.training.exported_folder import TORCH_MODELS
+from resattn.training.exported_folder import CONFIG, SAFETENSORS, TORCH_MODELS
 
-MODEL_FILE = "model.py"
+_MODEL, _TRAINER = "model.py", "train.py"
 _TORCH_ROLES = {"gamma": "weight", "beta": "bias"}
+# The options that train.py follows, beside those of the net.
+_RECIPE = """data epochs batch_size seed lr base_batch warmup_epochs min_lr momentum weight_decay no_wd
+    shift mirror mix_up alpha mix_share epsilon mean std""".split()
+# These say how and where our stack runs, and are no part of a recipe.
+_MACHINERY = """device log_dir save_dir resume tensorboard profile cuda_graphs workers fused bfloat16 float16
+    log_period log_steps save_period save_steps keep_last""".split()
+# What train.py does where our default is `auto`.
+_IMPLIED = {
+    "task": "classification",
+    "form": "cifar",
+    "loss": "cross-entropy",
+    "metrics": ("accuracy",),
+    "monitor": "accuracy",
+    "interpolation": "bicubic",
+}
 
 
-def torch_files(model: TrainedModel) -> dict[str, bytes]:
+def torch_folder(model: TrainedModel) -> Folder:
     """The head stays as it was trained, so that training can go on with the same loss."""
     architecture, transform = model.spec.architecture, model.spec.transform
+    config = replace(model.spec, transform=rgb_transform(transform)).to_plain()
+    config["architecture"] = _arguments_of_build(architecture) | {"outputs": architecture.outputs}
+    resolved = {"task": model.objective.form.task, "form": "imagenet" if architecture.photo else "cifar"}
+    options = to_dict(Config()) | model.info["options"] | resolved
+    weights = {SAFETENSORS: weights_file(_with_torch_names(rgb_weights(model.build(mx.cpu()), transform)))}
+    if lacking := _lacking(options):
+        files = {_MODEL: _source(_MODEL), CONFIG: config_file("torch", config), **weights}
+        return Folder(files, outdated=(_TRAINER,), note=f"no {_TRAINER}, since it lacks {lacking}")
+    return Folder(_with_trainer(config, options) | weights)
+
+
+def recipe_folder(name: str, config: Config) -> Folder:
+    """Without weights. train.py takes the classes and the size from its data."""
+    arguments = _arguments_of_build(Architecture(config.model, 0, options=config.net_options))
+    if lacking := _lacking(to_dict(config)):
+        raise EngineError(f"{name}: the exported {_TRAINER} lacks {lacking}; export a config without these")
+    return Folder(_with_trainer({"architecture": arguments}, to_dict(config)))
+
+
+def _with_trainer(config: dict[str, Any], options: Mapping[str, Any]) -> dict[str, bytes]:
+    config = config | {"recipe": {name: options[name] for name in _RECIPE}}
+    return {_MODEL: _source(_MODEL), _TRAINER: _source(_TRAINER), CONFIG: config_file("torch", config)}
+
+
+def _lacking(options: Mapping[str, Any]) -> str:
+    """The flags of this recipe that train.py would not follow."""
+    followed = {*_RECIPE, *_MACHINERY, "model", *OPTIONS} - {"whiten"}  # whitening is fitted to the data
+    lacking = []
+    for name, option in options_of(Config).items():
+        value = tuple(options[name]) if isinstance(options.get(name), list) else options.get(name, option.default)
+        if name not in followed and value not in (option.default, _IMPLIED.get(name)):
+            lacking.append(f"{option.flag} {option.show(value)}")
+    if not (options["epochs"] or options["steps"]):
+        lacking.append("--epochs 0")
+    return ", ".join(lacking)
+
+
+def _arguments_of_build(architecture: Architecture) -> dict[str, Any]:
     if architecture.model not in TORCH_MODELS:
         other = "timm" if architecture.entry.published else "onnx"
         raise EngineError(
             f"--format torch is for the attention nets, and this is {architecture.name}; try --format {other}"
         )
     options = {name: OPTIONS[name].default for name in architecture.entry.options} | architecture.options
-    config = replace(model.spec, transform=rgb_transform(transform)).to_plain()
-    config["architecture"] = {"model": architecture.model, "outputs": architecture.outputs, "photo": architecture.photo}
-    config["architecture"] |= options
-    arrays = _with_torch_names(rgb_weights(model.build(mx.cpu()), transform))
-    source = resources.files("resattn.inference").joinpath("torch_model.py").read_bytes()
-    return {MODEL_FILE: source, **folder_files(model, "torch", config, arrays)}
+    return {"model": architecture.model, "photo": architecture.photo, **options}
+
+
+def _source(name: str) -> bytes:
+    return resources.files("resattn.inference.export.pytorch").joinpath(name).read_bytes()
 
 
 def _with_torch_names(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -1,18 +1,14 @@
 """Reading back the folders of `export --format torch` and `timm`. Only their data is read: model.py is never run."""
 
-import hashlib
 import json
 import re
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
 from resattn.checkpoint import IMAGES, INFO, STORE, WEIGHTS, Checkpoint, find_checkpoint, peek_json, read_checkpoint
-from resattn.data.duplicates import HASH_LENGTH
 from resattn.data.seen import SeenImages
 from resattn.errors import EngineError
-from resattn.loop.metric_accumulator import pack_arrays, unpack_arrays
 from resattn.net.errors import NetError
 from resattn.net.params import dump_arrays
 from resattn.net.pretrained import read_safetensors
@@ -20,7 +16,7 @@ from resattn.outputs import is_output, mark
 from resattn.training.held_out import images_file
 from resattn.training.model_spec import ModelSpec
 
-CONFIG, SAFETENSORS, SEEN_IMAGES = "config.json", "model.safetensors", "seen_images.npz"
+CONFIG, SAFETENSORS = "config.json", "model.safetensors"
 TORCH_MODELS = ("attention", "attention_small", "attention_mini", "attention_pointer")
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")  # DistributedDataParallel's prefix, and torch.compile's
 
@@ -34,26 +30,11 @@ def read_source(name: str) -> Checkpoint:
     return read_checkpoint(find_checkpoint(name))
 
 
-def seen_images_file(seen: SeenImages, weights: bytes) -> bytes:
-    """With the checksum of the weights that the list is true of."""
-    return pack_arrays(vars(seen) | {"weights_sha256": np.array(hashlib.sha256(weights).hexdigest())})
-
-
 def seen_by_export(name: str) -> SeenImages:
-    """Nothing, unless we exported these weights. Once they have changed, they may have seen other images too."""
+    """An export lists no images, so its weights may have seen any. What published weights saw is not counted."""
     folder, weights = _locate(name)
-    if peek_json(folder, CONFIG).get("producer") != mark("export"):
-        return SeenImages(is_complete=not is_output("export", weights))  # a lone .safetensors file has no list
-    if not (path := folder / SEEN_IMAGES).exists():
-        return SeenImages(is_complete=False)
-    try:
-        arrays = unpack_arrays(path.read_bytes())
-        is_unchanged = (
-            weights.is_file() and arrays["weights_sha256"] == hashlib.sha256(weights.read_bytes()).hexdigest()
-        )
-        return SeenImages(arrays["hashes"].reshape(-1, HASH_LENGTH), bool(is_unchanged and arrays["is_complete"]))
-    except (ValueError, KeyError, EOFError, BadZipFile) as error:
-        raise EngineError(f"{path}: damaged; copy it again from the folder that `export` wrote") from error
+    is_export = peek_json(folder, CONFIG).get("producer") == mark("export") or is_output("export", weights)
+    return SeenImages(is_complete=not is_export)
 
 
 def _locate(name: str) -> tuple[Path, Path]:
@@ -77,7 +58,7 @@ def _read_torch_folder(folder: Path, weights: Path) -> Checkpoint:
     files = {
         INFO: json.dumps({**spec.to_plain(), "options": options}).encode(),
         WEIGHTS: dump_arrays(_with_gluon_names(read_safetensors(weights))),
-        IMAGES: images_file(seen_by_export(str(weights)), None),
+        IMAGES: images_file(SeenImages(is_complete=False), None),
     }
     return Checkpoint(weights, files)
 

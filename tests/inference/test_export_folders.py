@@ -3,13 +3,13 @@
 import json
 import shutil
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import mxnet as mx
 import numpy as np
 import pytest
+from peers import torch_python
 from safetensors.numpy import load_file, save_file
 from support import ROOT, TINY, photo, weights
 
@@ -24,9 +24,9 @@ from resattn.objectives.classification import Classification
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.ordinal import Ordinal
 from resattn.objectives.regression import Regression
+from resattn.outputs import write_output
 from resattn.tools.__main__ import run
 from resattn.training.exported_folder import seen_by_export
-from resattn.training.held_out import seen_by
 from resattn.training.initial_weights import start_from
 from resattn.training.model_spec import ModelSpec
 
@@ -79,28 +79,35 @@ def start_again(cli, shapes, source, folder):
     return resattn.load(folder)
 
 
-def test_weights_come_back_with_their_net_and_their_images_and_no_code_runs(cli, shapes, trained):
+def test_weights_come_back_with_their_net_and_no_code_runs(cli, shapes, trained):
     cli("export", trained, "--format", "torch")
     Path("model_torch/model.py").write_text("open('ran', 'w')")
     before, after = resattn.load(trained), start_again(cli, shapes, "model_torch", "back")
     assert (before.spec.transform.bgr, after.spec.transform.bgr) == (True, False)
     np.testing.assert_allclose(after.predict(PHOTOS), before.predict(PHOTOS), atol=1e-4)
-    assert after.evaluate().is_held_out and not Path("ran").exists()
-    np.testing.assert_array_equal(seen_by_export("model_torch").hashes, seen_by(before.checkpoint).hashes)
+    assert not Path("ran").exists()
 
 
-def test_weights_that_were_trained_elsewhere_may_have_seen_any_image(cli, shapes, trained):
+def test_exported_weights_may_have_seen_any_image(cli, shapes, trained):
+    resattn.load(trained).export("m", "torch")
+    after = start_again(cli, shapes, "m", "back").evaluate()
+    assert "may have seen these images" in after.note and not after.is_held_out
+
+
+def test_other_weights_in_the_folder_come_back_without_their_wrappers_prefixes(cli, shapes, trained):
     resattn.load(trained).export("m", "torch")
     arrays = load_file("m/model.safetensors")
     arrays["output.weight"] *= 2
     save_file({f"module._orig_mod.{name}": array for name, array in arrays.items()}, "m/tuned.safetensors")
     after = start_again(cli, shapes, "m/tuned.safetensors", "back")
     np.testing.assert_allclose(weights(after.path)["output.weight"], arrays["output.weight"], atol=1e-6)
-    assert "may have seen these images" in after.evaluate().note
-    seen = seen_by_export("m/tuned.safetensors")
-    assert (len(seen.hashes), seen.is_complete) == (len(seen_by_export("m").hashes), False) and len(seen.hashes)
-    Path("m/seen_images.npz").unlink()
-    assert not seen_by_export("m").is_complete
+
+
+def test_an_export_holds_nothing_about_single_images_even_where_an_earlier_one_did(trained):
+    write_output("export", Path("m/seen_images.npz"), b"hashes")
+    resattn.load(trained).export("m", "torch")
+    names = {"config.json", "model.py", "model.safetensors"}
+    assert {path.name for path in Path("m").iterdir()} == names | {f".{name}.sum" for name in names}
 
 
 def test_a_folder_that_cannot_be_read_is_named(refusal, shapes, trained):
@@ -112,7 +119,6 @@ def test_a_folder_that_cannot_be_read_is_named(refusal, shapes, trained):
             ("config.json", config.replace("attention_mini", "model.py:build"), "no attention net"),
             ("config.json", '{"architecture": "resnet18"}', "give weights for timm or transformers to --pretrained"),
             ("model.safetensors", "cut", "not a whole .safetensors file"),
-            ("seen_images.npz", "cut", "seen_images.npz: damaged"),
         ]
     ):
         Path(shutil.copytree("whole", f"m{number}"), name).write_text(content)
@@ -143,22 +149,20 @@ def test_each_format_refuses_the_nets_that_it_lacks(refusal, trained):
     assert not list(Path().glob("model*"))
 
 
-def test_a_timm_folder_keeps_its_images_when_given_to_pretrained(cli, shapes):
+def test_a_timm_folder_may_have_seen_any_image_when_given_to_pretrained(cli, shapes):
     flags = "--model mobilenetv3_small_100 -b 8 -j 1 --steps 1 --warmup-epochs 0 --tensorboard 0".split()
     cli("train", *flags, "--data", shapes, "--save-dir", "first", "--form", "imagenet", "--input-size", 32)
     cli("export", "first", "--format", "timm")
     resattn.pack("other", shapes.parent / "images/test", num_thread=1)
     cli("train", *flags, "--data", "other", "--save-dir", "second", "--pretrained", "model_timm")
-    assert resattn.load("second").evaluate(shapes, "train").seen.all()
+    assert "may have seen these images" in resattn.load("second").evaluate(shapes, "train").note
+    assert sorted(path.name for path in Path("model_timm").glob("[!.]*")) == ["config.json", "model.safetensors"]
     cli("export", "first", "-o", "alone.safetensors")
     assert not seen_by_export("alone.safetensors").is_complete
 
 
 def in_pytorch(models, format):
     """For each model: the model, a normalised batch in its own channel order, and what PyTorch made of its export."""
-    sys.path.append(str(ROOT))
-    from benchmarks.pytorch import torch_python
-
     Path("photos").mkdir()
     for number, image in enumerate(PHOTOS):
         image.save(f"photos/{number}.png")

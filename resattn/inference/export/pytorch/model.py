@@ -311,13 +311,23 @@ def attention_pointer(outputs: int, width: float, masks: bool) -> Classifier:
 # The exported folder.
 
 
-def build(model: str, outputs: int, photo: bool, **options: Any) -> Classifier:
-    """An untrained net, from the `architecture` in config.json."""
+def build(model: str, outputs: int = 10, photo: bool = False, **options: Any) -> Classifier:
+    """An untrained net, from the `architecture` in config.json, initialised as resattn does."""
     if model == "attention":
-        return attention_net(outputs, "imagenet" if photo else "cifar", **options)
-    if model == "attention_small":
-        return attention_net(outputs, "small", **options)
-    return attention_mini(outputs, **options) if model == "attention_mini" else attention_pointer(outputs, **options)
+        net = attention_net(outputs, "imagenet" if photo else "cifar", **options)
+    elif model == "attention_small":
+        net = attention_net(outputs, "small", **options)
+    else:
+        net = (attention_mini if model == "attention_mini" else attention_pointer)(outputs, **options)
+    for layer in net.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.xavier_normal_(layer.weight, nn.init.calculate_gain("leaky_relu", 0.25))  # MXNet's MSRAPrelu
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    for layer in net.modules():
+        if isinstance(layer, PointingMask):
+            nn.init.zeros_(layer.body[-1].weight)  # the mask starts uniform
+    return net
 
 
 def load(folder: str | Path = FOLDER) -> Classifier:

@@ -1,1 +1,0 @@
-../../resattn/inference/torch_model.py
