@@ -1,7 +1,9 @@
 # make run [DATA=cifar10] [SOURCE=path] [ARGS='--epochs 3']    set up, pack and train
-# make test | test-slow | test-cluster | rehearse [ARGS='-k name'] | lint | bench [ONLY='trainer reading']
+# make test | test-slow | test-seeds [SEEDS='4 5'] | test-cluster | rehearse [ARGS='-k name']
+# make lint | bench [ONLY='trainer reading']
 DATA ?= digits
 SOURCE ?= $(DATA)
+SEEDS ?= 1 2 3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -11,7 +13,7 @@ RECIPE_digits = --config digits
 RECIPE_cifar10 = $(if $(filter 0,$(GPUS)),--config cifar10-fast,--config attention56-cifar10 --base-batch 1024)
 RECIPE_cifar100 = $(if $(filter 0,$(GPUS)),--config cifar100-fast,--config attention56-cifar100 --base-batch 1024)
 
-.PHONY: run setup setup-gpu test test-slow test-cluster rehearse lint bench
+.PHONY: run setup setup-gpu test test-slow test-seeds test-cluster rehearse lint bench
 
 run: setup
 	@test -f 'data/$(DATA)_train.idx' || $(BIN)/python tools/im2rec.py 'data/$(DATA)' '$(SOURCE)'
@@ -29,6 +31,12 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -n 2 -m slow $(ARGS)
+
+# A test that fails here passes by luck elsewhere.
+test-seeds: setup
+	for seed in $(SEEDS); do for lanes in 8 all; do \
+		tests/seeds/reseed $$seed $$lanes pytest -n 2 -m 'learns and not slow' $(ARGS) || exit; \
+	done; done
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster $(ARGS)

@@ -1,8 +1,10 @@
 import os
+import sys
 
 # Before MXNet is imported: two test processes share two cores, and sums must not depend on the machine.
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import numpy as np
 import pytest
 from hypothesis import settings
 from support import TINY, write_shapes
@@ -25,6 +27,19 @@ def gpus_only_by_name():
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def mxnet_seeded():
+    """Or a test's random weights would depend on the tests before it."""
+    if "mxnet" in sys.modules:
+        sys.modules["mxnet"].random.seed(0)
+
+
+@pytest.fixture
+def random():
+    """A generator for this test alone. One that a module shares draws by the order of its tests."""
+    return np.random.default_rng(0)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from batches import batches_of
-from support import TINY, log_of, outcome, photo, records, weights, write_records
+from support import LEARN, TINY, log_of, outcome, photo, records, weights, write_records
 
 import resattn
 from resattn.config.option import options_of
@@ -34,9 +34,9 @@ def kept(folder):
     return sorted(os.listdir(f"{folder}/checkpoints"))
 
 
+@pytest.mark.learns
 def test_the_main_job_learns_logs_to_the_character_and_saves_what_gluon_loads(cli, shapes):
-    # From seed 0, so short a run ends anywhere between 0.7 and 1, depending on the rounding.
-    flags = "--mix-up 1 --width 0.125 --epochs 8 --warmup-epochs 1 -b 8 --lr 0.03 --shift 0 --seed 2"
+    flags = "--mix-up 1 --width 0.125 --epochs 12 --warmup-epochs 1 -b 16 --lr 0.03 --shift 0"
     printed = cli("train", "--data", shapes, *flags.split())
     (log,) = Path("logs").iterdir()
     assert re.fullmatch(r"shapes_attention56_MixUP_\d{12}\.log", log.name)
@@ -47,9 +47,9 @@ def test_the_main_job_learns_logs_to_the_character_and_saves_what_gluon_loads(cl
         and "96 training and 31 validation" in sizes
         and count.startswith("Trainable parameters: ")
     )
-    assert batch == "Batch size: 8 Num GPU: 1"
+    assert batch == "Batch size: 16 Num GPU: 1"
     numbers, accuracies, rates = zip(*(EPOCH_LINE.fullmatch(line).groups() for line in epochs), strict=True)
-    assert numbers == tuple("01234567") and (rates[0], rates[-1]) == ("0.03000000", "0.00000001")
+    assert numbers == tuple(map(str, range(12))) and (rates[0], rates[-1]) == ("0.03000000", "0.00000001")
     assert finish == f"Finish training. Max accuracy: {max(accuracies)}." and float(max(accuracies)) > 0.9
     best = Path("runs", log.stem, "best")
     get_attention_cifar(3, width=0.125).load_parameters(str(best / "net.params"))
@@ -111,6 +111,7 @@ def test_a_length_in_steps_and_accumulation(cli, shapes):
     assert [(record["step"], record["lr"] < 1e-7) for record in records("r")] == [(4, False), (6, True)]
 
 
+@pytest.mark.learns
 def test_a_plateau_drops_the_learning_rate_and_early_stopping_ends_the_run(train):
     train("r", "--epochs", 30, "--lr", 0.05, "--early-stop", 3, "--schedule", "plateau", "--plateau-patience", 1)
     history = records("r")
@@ -140,6 +141,7 @@ def test_frozen_batchnorm_keeps_its_statistics_and_weights(train):
             assert np.all(values == name.endswith(("gamma", "var")))
 
 
+@pytest.mark.learns
 def test_mxnets_own_operators_train_alike(train):
     for fused in 0, 1:
         train(fused, "--fused", fused, "--epochs", 1, "-b", 32)
@@ -183,6 +185,7 @@ def test_early_epochs_see_other_sizes(shapes):
     ]
 
 
+@pytest.mark.learns
 def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
     # Nothing tells these classes apart, so the net can only learn how much each counts.
     images, labels = [photo(16, 16)] * 1000, np.random.default_rng(0).permutation([0] * 900 + [1] * 100)
@@ -204,6 +207,7 @@ def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
         assert np.exp(-records(flags)[-1]["val_loss"]) == pytest.approx(believed, abs=0.07), flags
 
 
+@pytest.mark.learns
 def test_foreign_grey_records_sorted_by_class_train_without_a_manifest(train):
     random, labels = np.random.default_rng(0), np.repeat([0, 1], 60)
     write_records(
@@ -211,7 +215,7 @@ def test_foreign_grey_records_sorted_by_class_train_without_a_manifest(train):
         [random.integers(60 * k, 60 * k + 120, (16 + n % 3, 18), np.uint8) for n, k in enumerate(labels)],
         labels,
     )
-    assert "108 training and 12 validation (held-out)" in train("r", "--data", "grey", "--epochs", 3).out
+    assert "108 training and 12 validation (held-out)" in train("r", "--data", "grey", *LEARN).out
     assert records("r")[-1]["val_accuracy"] == 1
 
 
@@ -285,6 +289,7 @@ def test_a_recipes_phases_scale_with_its_length(shapes, length, sizes):
     assert resolve(config, open_data(config), Cluster(mx.cpu()))[0].size_schedule == sizes
 
 
+@pytest.mark.learns
 def test_label_smoothing_reaches_the_training_loss_and_not_validation(train):
     """An epoch of one step has the loss of the initial weights, which is linear in epsilon."""
     for epsilon in 0, 0.2, 0.4:
