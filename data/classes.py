@@ -48,14 +48,16 @@ class ClassForm(TargetForm):
         varied = [column for column in filled if len(set(column.cells)) > 1] or filled
         headed_label = [column for column in columns if plain(column.heading) in LABEL_WORDS]
         named = _named_like_labels(varied)
-        if headed_label and not any(column in varied for column in headed_label):  # to be warned of, not passed over
+        label_is_constant = headed_label and not any(column in varied for column in headed_label)
+        if label_is_constant:  # to be refused as one class, not passed over
             return [[column] for column in headed_label]
         flags = [column for column in filled if not _strays(column)]
-        may_be_one_hot = len(flags) > 1 and not headed_label and all(column in flags for column in named)
-        if may_be_one_hot and np.all(_marked(flags).sum(axis=1) == 1):
+        has_label_column = headed_label or any(column not in flags for column in named)
+        if not has_label_column and _are_one_hot(flags):
             return [flags]
-        if len(named) > 1 and all(_one_to_one(named[0], column) for column in named):
-            return [[min(named, key=lambda column: all(map(NUMBER.fullmatch, set(column.cells))))]]
+        say_the_same = len(named) > 1 and all(_one_to_one(named[0], column) for column in named)
+        if say_the_same:
+            return [[min(named, key=_holds_numbers)]]  # names rather than their numbers
         repeating = [column for column in varied if len(set(column.cells)) < len(column.cells)]
         return [[column] for column in named or repeating or varied]
 
@@ -78,9 +80,7 @@ class ClassForm(TargetForm):
                 notes.append(f"Names: {some(renamed, 3)}")
         elif len(columns) == 1 and not isinstance(columns[0], FolderColumn):
             _refuse_stray_word(cells, found)
-            if found and "" in columns[0].cells and all(name in MARKS or truth(name) for name in found):
-                cause = f"is empty where others have {names[0]!r}, which makes one class; give --task multilabel"
-                raise TargetError(cells.index(""), f"{cause} if empty means no, or each class's column, as a,b")
+            _refuse_lone_marks(columns[0], names)
             if name := _combination(names, columns[0].heading):
                 other_task = f"the class {name!r} looks like several tags; "
                 other_task += "give --task multilabel, or --task classification"
@@ -128,6 +128,14 @@ def _named_like_labels(columns: Sequence[Column]) -> list[Column]:
     return lesser or [column for column in columns if LABEL_WORDS.intersection(words(column.heading))]
 
 
+def _are_one_hot(columns: Sequence[Column]) -> bool:
+    return len(columns) > 1 and bool(np.all(_marked(columns).sum(axis=1) == 1))
+
+
+def _holds_numbers(column: Column) -> bool:
+    return all(map(NUMBER.fullmatch, set(column.cells)))
+
+
 def _one_to_one(one: Column, other: Column) -> bool:
     return len(set(one.cells)) == len(set(other.cells)) == len(set(zip(one.cells, other.cells, strict=True)))
 
@@ -161,15 +169,16 @@ def _class_names(column: Column) -> list[str]:
     """Each cell's class, or nothing where it is missing."""
     is_folder = isinstance(column, FolderColumn)
     for row, cell in enumerate(column.cells):
-        if isinstance(cell, TagList) and len(cell.names) > 1:
-            cause = f"has {len(cell.names)} labels ({some(cell.names)}), and a classifier takes one"
+        if isinstance(cell, TagList) and len(tags := list(dict.fromkeys(cell.names))) > 1:
+            cause = f"has {len(tags)} labels ({some(tags)}), and a classifier takes one"
             raise TargetError(row, f"{cause}; give --task multilabel")
     names: dict[str, str] = {}
     unlabelled = placeholders(set(column.cells))
     for cell in dict.fromkeys(column.cells):
         try:
             is_number = isinstance(column, NumberColumn) and cell not in unlabelled
-            names[cell] = _class_number(cell) if is_number else _clean(cell)
+            text = cell.names[0] if isinstance(cell, TagList) and cell.names else cell  # it may repeat its one name
+            names[cell] = _class_number(text) if is_number else _clean(text)
         except ValueError as error:
             raise TargetError(column.cells.index(cell), str(error)) from None
         if not is_folder or cell == UNKNOWN:
@@ -245,6 +254,14 @@ def _refuse_stray_word(cells: Sequence[str], names: Set[str]) -> None:
         raise TargetError(cells.index(others[0]), f"has {others[0]!r} among numbered classes; {remedy}")
 
 
+def _refuse_lone_marks(column: Column, names: Sequence[str]) -> None:
+    """A column of X and empty cells is one tag, or one of several one-hot columns."""
+    only_says_yes = names and all(name in MARKS or truth(name) for name in names)
+    if only_says_yes and "" in column.cells:
+        cause = f"is empty where others have {names[0]!r}, which makes one class; give --task multilabel"
+        raise TargetError(column.cells.index(""), f"{cause} if empty means no, or each class's column, as a,b")
+
+
 def _combination(names: Sequence[str], heading: str) -> str:
     """A name that reads as several tags, or nothing. Sharing words is not enough: `Tomato late blight` is a class."""
     parts = {name: re.findall(r"[^\s;,]+", name) for name in names}
@@ -258,20 +275,31 @@ def _combination(names: Sequence[str], heading: str) -> str:
     last_words = {own[-1] for own in phrases.values() if may_be_tags and own[-1] != own[0]}
     for name, own in phrases.items():
         within = [other for word in own for other in by_rarest[word] if other < set(own)]
-        if set(own) == set().union(*within) or own[0] in last_words or all(map(str.isdecimal, name.split())):
+        is_made_of_others = set(own) == set().union(*within)
+        begins_with_a_last_word = own[0] in last_words
+        is_several_numbers = all(map(str.isdecimal, name.split()))
+        if is_made_of_others or begins_with_a_last_word or is_several_numbers:
             return name
     return next((name for name in names if "|" in name[1:-1]), "")
 
 
+def why_no_classes(labels: Sequence[str]) -> str:
+    """Why such labels, one for each image, are most likely not the classes. Otherwise nothing."""
+    names = list(dict.fromkeys(labels))
+    if len(names) == 1:
+        return f"{names[0]!r} is the only class, so there is nothing to learn"
+    if len(names) > max(2, 0.9 * len(labels)):
+        counts = f"{len(labels)} images have {len(names)} different labels"
+        return f"{counts}, such as {names[0][:40]!r}, as ids, captions or measurements would"
+    return ""
+
+
 def _warnings(cells: Sequence[str]) -> list[str]:
-    counts = Counter(filter(None, cells))
-    if len(counts) == 1:
-        return [f"{next(iter(counts))!r} is the only class, so there is nothing to learn; add a second one"]
-    if len(counts) > max(2, 0.9 * counts.total()):
-        return [
-            f"{counts.total()} images have {len(counts)} different labels, as ids or measurements would; "
-            "are --label-column and --task right?"
-        ]
-    if len(splits := [name for name in counts if split_in(name)]) > len(counts) / 2:
+    labels = list(filter(None, cells))
+    if cause := why_no_classes(labels):
+        return [cause]
+    names = list(dict.fromkeys(labels))
+    splits = list(filter(split_in, names))
+    if len(splits) > len(names) / 2:
         return [f"the classes {some(splits)} are named like splits; are the labels somewhere else?"]
     return []

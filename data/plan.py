@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from resattn.data.classes import ClassForm
+from resattn.data.classes import ClassForm, why_no_classes
 from resattn.data.errors import DataError
 from resattn.data.remarks import Remarks, counted, some
 from resattn.data.sources.table import SPLITS, Row, Table
-from resattn.data.targets import Column, FolderColumn, NumberColumn, TagList, TargetError, TargetForm, Targets
+from resattn.data.targets import NUMBER, Column, FolderColumn, NumberColumn, TagList, TargetError, TargetForm, Targets
+
+_NAMES_ON_A_LINE = 12
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Plan:
         for note in self.targets.notes:
             remarks.note(note)
         shown = [f"{name} ({count})" for name, count in zip(names, trained, strict=True)] if trained else names
-        remarks.note(f"{self.form.noun.capitalize()}: {some(shown, len(names) if remarks.in_full else 12)}")
+        title = self.form.noun.capitalize()
+        is_long = remarks.in_full and len(shown) > _NAMES_ON_A_LINE
+        remarks.note(remarks.with_list(title, shown) if is_long else f"{title}: {some(shown, _NAMES_ON_A_LINE)}")
         remarks.note("Images: " + ", ".join(f"{len(positions)} {split}" for split, positions in self.splits.items()))
         for warning in [*self.targets.warnings, *self._repeats()]:
             remarks.warn(f"{self.table.name}: {warning}")
@@ -113,6 +117,8 @@ def make_plan(table: Table, form: TargetForm, order: Sequence[str], remarks: Rem
         raise DataError(f"{lacking[0].place} has no label, {advice}")
     remarks.leave_out("unlabelled row", "", [row.place for row in unlabelled])
     _refuse_two_labels(table.rows, targets)
+    if table.is_guessed and form.task == ClassForm.task:
+        _refuse_unfound_labels(table, targets)
     splits = {name: np.flatnonzero((of_split == at) & targets.known) for at, name in enumerate(SPLITS)}
     plan = Plan(table, form, targets, {name: positions for name, positions in splits.items() if len(positions)})
     plan.refuse_untrained_classes("which training lacks")
@@ -138,6 +144,30 @@ def _encode(table: Table, form: TargetForm, order: Sequence[str]) -> Targets:
         raise DataError(f"{table.name}: {error}") from error
     ordered = targets.ordered and (bool(order) or not table.keeps_order or all(map(str.isdecimal, targets.names)))
     return replace(targets, values=targets.values[:count], known=targets.known[:count], ordered=ordered)
+
+
+def _refuse_unfound_labels(table: Table, targets: Targets) -> None:
+    """One class, or a class for each image, means that something else was taken for the labels."""
+
+    def labels_of(rows: np.ndarray) -> list[str]:
+        return [targets.names[int(number)] for number in targets.values[rows, 0]]
+
+    in_training = targets.known & [row.split == "train" for row in table.rows]
+    cause = why_no_classes(labels_of(in_training))
+    labels = labels_of(targets.known)
+    if not cause or not why_no_classes(labels):  # labels that other splits repeat are classes of one image each
+        return
+    listed_in = table.rows[0].listed_in.rpartition(": ")[0]
+    origin = listed_in or table.name
+    if listed_in and len(table.headings) == 1 and table.headings[0]:
+        origin += f", column {table.headings[0]!r}"
+    if len(set(labels_of(in_training))) == 1:
+        remedy = "Add a second class, or give --task classification to pack this one alone"
+    elif all(map(NUMBER.fullmatch, set(labels))):
+        remedy = "Give --task regression for real numbers, or --task classification if these are the classes"
+    else:
+        remedy = "Give --task multilabel for lists of tags, or --task classification if these are the classes"
+    raise DataError(". ".join([f"{origin}: {cause}", *table.leads(), remedy]))
 
 
 def _refuse_two_labels(rows: Sequence[Row], targets: Targets) -> None:

@@ -44,8 +44,13 @@ class Remarks:
 
     def leave_out(self, noun: str, why: str, places: Sequence[str]) -> None:
         if places:
-            named = ", ".join(places) if self.in_full else some(places)
-            self.note(f"Left out: {counted(len(places), noun)} {why}".rstrip() + f" ({named})")
+            self.note(self.with_list(f"Left out: {counted(len(places), noun)} {why}".rstrip(), places))
+
+    def with_list(self, text: str, items: Sequence[str]) -> str:
+        """The first few items in brackets, or all of them, each on a line."""
+        if self.in_full and len(items) > _EXAMPLES:
+            return "\n  ".join([f"{text}:", *items])
+        return f"{text} ({some(items)})"
 
 
 def some(names: Sequence[str], most: int = _EXAMPLES) -> str:

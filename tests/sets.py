@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shlex
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -14,6 +16,7 @@ from resattn.data.recordio import decode_payload, walk
 
 BIRDS = ["crow", "lark", "wren"]
 NUMBERS = ["0", "1", "2"]
+TAGS = "--task", "multilabel"
 
 
 def packing(cli):
@@ -69,3 +72,32 @@ def packed(classes=BIRDS, prefix="p"):
         )
         assert all(label == truth for label, truth in pairs), pairs
     return {split: entry["count"] for split, entry in described["splits"].items()}
+
+
+def recognising(pack):
+    """A fixture's body: pack by a layout."""
+
+    def run(layout, *arguments):
+        """The printed options, without the layout, must give the same files."""
+        options, *_ = re.findall(rf"Layout: {layout}, which stands for (.*)", pack(*arguments).out)
+        files = {path: path.read_bytes() for path in Path().glob("p[_.]*")}
+        if "--label-column" in options and "--label-column" in arguments:
+            arguments = arguments[: arguments.index("--label-column")]
+        assert "Layout:" not in pack(*arguments, "--no-layout", *shlex.split(options)).out
+        assert files == {path: path.read_bytes() for path in Path().glob("p[_.]*")}
+
+    return run
+
+
+def tagged(split="train"):
+    """Each image's tags by its number, with ? before an unknown one."""
+    tags = manifest("p")["classes"]
+    numbers = [int(re.findall(r"\d+", Path(name).stem)[-1]) for name in names(split)]
+    return {
+        n: {tag if label == 1 else f"?{tag}" for tag, label in zip(tags, labels, strict=True) if label != 0}
+        for n, (labels, _) in zip(numbers, records(split), strict=True)
+    }
+
+
+def groups(split="train"):
+    return len(set(Path(f"p_{split}.groups").read_text().split()))

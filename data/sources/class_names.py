@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
+from resattn.data.errors import DataError
 from resattn.data.sources.words import is_heading_of_names
 
 Key = TypeVar("Key")
@@ -27,6 +28,7 @@ def names_for(labels: Collection[str], lines: Sequence[str], drops_unused_codes:
     if all(line.isdecimal() for line in lines):  # the labels themselves, in another spelling
         candidates = [{_bare(line): line for line in lines}]
     fitting = next((names for names in candidates if spellings.keys() <= names.keys()), {})
+    _refuse_shuffled_numbers(fitting, lines)
     if drops_unused_codes and not all(map(str.isdecimal, fitting)):  # a vocabulary may have thousands
         fitting = {key: name for key, name in fitting.items() if key in spellings}
     return {spellings.get(key, key): name for key, name in distinct(fitting).items()}
@@ -51,6 +53,21 @@ def distinct(names: Mapping[Key, str]) -> dict[Key, str]:
     """Two classes may share a name, as a bird and a machine do in ImageNet. They stay two."""
     counts = Counter(names.values())
     return {key: name if counts[name] == 1 else f"{name} ({key})" for key, name in names.items()}
+
+
+def _refuse_shuffled_numbers(names: Mapping[str, str], lines: Sequence[str]) -> None:
+    """`grade 2`, `grade 0`, `grade 1` may be names in the labels' order, or each end in its label."""
+    share_a_name = 2 * len(set(names.values())) <= len(names)
+    if not share_a_name or not all(map(str.isdecimal, names)):
+        return
+    numbers = list(map(int, names))
+    places = [list(range(first, first + len(numbers))) for first in (0, 1)]
+    if sorted(numbers) in places and numbers not in places:
+        line = lines[-len(numbers)]
+        raise DataError(
+            f"is the number in {line!r} its label, or part of its name? "
+            f"Put each label before a name of its own, as in '{min(numbers)} {line}'"
+        )
 
 
 def _by_place(numbers: Collection[str], lines: Sequence[str]) -> dict[str, str]:

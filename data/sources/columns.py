@@ -16,10 +16,12 @@ from resattn.data.sources.request import Request
 from resattn.data.sources.sheets import as_cell
 from resattn.data.sources.splits import read_splits
 from resattn.data.sources.table import Row
+from resattn.data.sources.votes import settle_votes
 from resattn.data.sources.words import is_about_labels, plain, truth
 from resattn.data.targets import MISSING, UNKNOWN, Column, TagList, plain_digits
 
 _FILLER = re.compile(r"((unnamed|column)\d+)?")  # the headings that pandas and Excel give to empty columns
+_LAST_KEY = re.compile(r'(?P<start>.+?)\.(?P<last>\w+|"[^"]+")')
 _PRESENCE_MARKS = {"present": True, "positive": True, "absent": False, "negative": False, "-1": False}
 _PRESENCE_WORDS = frozenset("present ispresent presence confidence positive ispositive verified answer score".split())
 
@@ -69,7 +71,7 @@ def _read_labels(listing: Listing, free: list[Column], named: list[Column], requ
             return []
         unused = [each for each in listing.spare if each.heading not in {column.heading for column in labels}]
         note = f"labels in {listing.titles(labels)}"
-        labels = _plain_labels(listing, labels, request)
+        labels = _plain_labels(listing, [settle_votes(listing, column, request) for column in labels], request)
         if len(labels) == 1 and not request.options.present_column:
             _refuse_unread_presence(listing, unused)
     except DataError as error:
@@ -86,15 +88,35 @@ def _named_columns(listing: Listing, wanted: Sequence[str]) -> list[Column]:
     columns = []
     for text in wanted:
         parts = split_commas([text], listing.headings)
-        found = [at for part in parts if (at := find_column(listing.headings, part)) is not None]
+        found = [column for part in parts if (column := _named_column(listing, part))]
         if len(found) == len(parts):
-            columns += [listing.columns[at] for at in found]
-        elif values := search(text, listing.columns):
-            lists = [[value] if isinstance(value, str) else value for value in values]
-            columns.append(Column(text, [UNKNOWN if value is None else as_cell(value) for value in lists]))
+            columns += found
+        elif whole := _searched_column(listing, text):
+            columns.append(whole)
         else:
             return []
-    return columns
+    return _headed_by_last_keys(columns, listing.headings) if len(columns) > 1 else columns
+
+
+def _named_column(listing: Listing, wanted: str) -> Column | None:
+    at = find_column(listing.headings, wanted)
+    return _searched_column(listing, wanted) if at is None else listing.columns[at]
+
+
+def _searched_column(listing: Listing, path: str) -> Column | None:
+    if not (values := search(path, listing.columns)):
+        return None
+    lists = [[value] if isinstance(value, str) else value for value in values]
+    return Column(path, [UNKNOWN if value is None else as_cell(value) for value in lists])
+
+
+def _headed_by_last_keys(columns: list[Column], headings: Sequence[str]) -> list[Column]:
+    """Keys of one object, as in `flags.cat,flags.dog`, are the classes cat and dog."""
+    matches = [_LAST_KEY.fullmatch(column.heading) for column in columns if column.heading not in headings]
+    keys = [match for match in matches if match]
+    if len(keys) < len(columns) or len({key["start"] for key in keys}) > 1:
+        return columns
+    return [Column(key["last"].strip('"'), column.cells) for key, column in zip(keys, columns, strict=True)]
 
 
 def _find_labels(listing: Listing, free: list[Column], request: Request) -> list[Column]:
@@ -135,11 +157,13 @@ def _with_unknown(column: Column, values: Sequence[str]) -> Column:
 
 
 def _plain_labels(listing: Listing, columns: list[Column], request: Request) -> list[Column]:
-    """Lists in cells are parsed, a vector becomes columns, and anything more deeply nested is refused."""
+    """Lists in cells are parsed, as are objects of true and false. A vector becomes columns. Other JSON is refused."""
 
     @cache
     def parsed(cell: str, heading: str) -> str:
         value = cell_value(cell)
+        if isinstance(value, dict) and all(isinstance(flag, bool) for flag in value.values()):
+            return _true_keys(value)
         if isinstance(value, list | dict) and not isinstance(cell := as_cell(value), TagList):
             start = quoted(heading) if heading in listing.headings else f"({heading})"
             paths = list(dict.fromkeys(shlex.quote(path) for path, _ in leaf_paths(value, start)))
@@ -157,6 +181,14 @@ def _plain_labels(listing: Listing, columns: list[Column], request: Request) -> 
         if len(vectors[0]) > 1 and (is_multi_hot or request.form.task == "regression"):
             return [Column("", cells) for cells in zip(*vectors, strict=True)]
     return columns
+
+
+def _true_keys(flags: dict[str, bool]) -> str:
+    """labelme's `__ignore__` is no class: it marks an image that is not to be used."""
+    if not flags or flags.get("__ignore__"):
+        return UNKNOWN
+    names = {str(key): flag for key, flag in flags.items() if key != "__ignore__"}
+    return TagList([name for name in names if names[name]], [name for name in names if not names[name]])
 
 
 def _refuse_unread_presence(listing: Listing, unused: Sequence[Column]) -> None:

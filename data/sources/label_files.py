@@ -3,14 +3,15 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from resattn.data.errors import DataError
 from resattn.data.sources.listings import Listing
 from resattn.data.sources.lists import read_text
-from resattn.data.sources.nested import records_sheet
+from resattn.data.sources.nested import parse_document, records_sheet
 from resattn.data.sources.sheets import has_image
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import Row
@@ -33,17 +34,25 @@ def read_sidecars(source: Source, tables: Sequence[TableFile]) -> list[Listing]:
     if not pairs:
         raise DataError(f"{tables[0].path}: no image has this name; is --labels-from sidecars right?")
     name = source.top.join(f"*{tables[0].kind}")
-    values = [table.document if table.kind == ".json" else read_text(table.file).strip() for _, table in pairs]
-    sheet = records_sheet(name, [value if isinstance(value, dict) else {"label": value} for value in values])
+    sheet = records_sheet(name, [sidecar_fields(table.file) for _, table in pairs])
     return [_listing(name, [image for image, _ in pairs], sheet.columns(), "file", [])]
 
 
-def ordered_labels(source: Source, table: TableFile) -> list[Column]:
-    """The bare columns that are named like labels, have a cell for each image, and repeat a value."""
+def sidecar_fields(file: File) -> dict[str, Any]:
+    """Without the copy of the image that labelme may embed, which would keep the whole set in memory."""
+    text = read_text(file)
+    value = parse_document(file.path, file.kind, text) if file.kind == ".json" else text.strip()
+    fields = value if isinstance(value, dict) else {"label": value}
+    fields.pop("imageData", None)
+    return fields
+
+
+def ordered_labels(table: TableFile, count: int) -> list[Column]:
+    """The bare columns that are named like labels, have a cell for each of `count` images, and repeat a value."""
     return [
         column
         for column in bare_columns(table)
-        if len(column.cells) == len(source.images) > len(set(column.cells))
+        if len(column.cells) == count > len(set(column.cells))
         and (is_about_labels(column.heading) or "truth" in column.heading.lower())
     ]
 
@@ -61,7 +70,7 @@ def bare_columns(table: TableFile) -> list[Column]:
 def read_in_order(source: Source, tables: Sequence[TableFile], splits: Sequence[TableFile]) -> list[Listing]:
     """One column of labels in the order of the images' names. The splits' columns count those images from 1."""
     images = sorted(source.images, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.path))
-    labels = ordered_labels(source, tables[0]) or bare_columns(tables[0])
+    labels = ordered_labels(tables[0], len(images)) or bare_columns(tables[0])
     if len(tables) > 1 or [len(column.cells) for column in labels] != [len(images)]:
         raise DataError(f"{tables[0].path}: --labels-from order needs one column of {len(images)} labels")
     columns, facts = [Column("label", labels[0].cells)], [f"its rows follow the images in order, from {images[0].name}"]
@@ -79,10 +88,12 @@ def read_in_order(source: Source, tables: Sequence[TableFile], splits: Sequence[
 def read_tag_lists(source: Source, tables: Sequence[TableFile]) -> list[Listing]:
     """cat_train.txt and dog_train.txt, which mark the same images with 1 or -1, are two columns of one table."""
     by_split: dict[str, dict[str, Listing]] = defaultdict(dict)
+    endings = (re.search(r"\*_([^*/]+)\.\w+$", pattern) for pattern in source.request.options.label_table)
+    subsets = [ending[1] for ending in endings if ending]
     for table in tables:
-        tag, _, split = table.stem.rpartition("_")
+        tag, split = tag_and_subset(table.stem, subsets)
         listing = source.required_listing(table)
-        if not (tag and split_in(split) and len(listing.columns) == 2):
+        if not (tag and len(listing.columns) == 2):
             raise DataError(f"{table.path}: --labels-from lists takes files like cat_train.txt, of names and 1 or -1")
         by_split[split][tag] = listing
     listings = []
@@ -98,6 +109,15 @@ def read_tag_lists(source: Source, tables: Sequence[TableFile]) -> list[Listing]
         facts = [*first.facts, "each list is a column, in which only 1 means yes"]
         listings.append(replace(first, path=path, columns=columns, split=split_in(split), numbered=False, facts=facts))
     return listings
+
+
+def tag_and_subset(stem: str, subsets: Iterable[str]) -> tuple[str, str]:
+    """A list's name ends in a split, or in one of `subsets`, as CVAT's `cat_default` does. Otherwise it has no tag."""
+    for subset in sorted(subsets, key=len, reverse=True):
+        if stem.endswith(f"_{subset}"):
+            return stem.removesuffix(f"_{subset}"), subset
+    tag, _, last = stem.rpartition("_")
+    return (tag, last) if split_in(last) else ("", "")
 
 
 def _listing(name: str, images: list[File], columns: list[Column], unit: str, facts: list[str]) -> Listing:

@@ -6,19 +6,21 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from resattn.data.errors import DataError
 from resattn.data.options import NONE
 from resattn.data.remarks import some
 from resattn.data.sources.folders import Part, class_in_name
 from resattn.data.sources.layouts import apply_layout
+from resattn.data.sources.leads import other_labels, splits_as_classes, unread_sidecars
 from resattn.data.sources.listings import Listing, describe
 from resattn.data.sources.name_tables import with_names
 from resattn.data.sources.precedence import resolve_labels
 from resattn.data.sources.roles import assign_roles
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import SPLITS, Row, Table, concatenate
-from resattn.data.sources.words import IMAGE_FOLDER_WORDS, SPLIT_WORDS, plain, split_in, words
+from resattn.data.sources.words import IMAGE_FOLDER_WORDS, plain
 from resattn.data.targets import UNKNOWN
 
 
@@ -43,11 +45,13 @@ def read_labelled_images(source: Source) -> Table:
     table = _with_groups(_merge(source, placed, tables), source)
     table = replace(table, task=options.task, has_chosen_columns=bool(options.label_column or options.present_column))
     uses_names = options.name_table or not by_folders
+    others = []
     if not source.file:
         read = {*roles.used, *(roles.names if uses_names else [])}
         others = [file for file in source.other_files if not file.may_be_image and file.path not in read]
         others.sort(key=lambda file: (file.suffix != ".csv", file.path.count("/")))  # only the first may be named
         remarks.leave_out("other file", "beside the images", [file.path for file in others])
+    table = replace(table, leads=partial(other_labels, source, tables, others))
     if by_folders:
         empty = [name for part in by_folders if part.split in ("", "train") for name in part.empty_classes]
         table = replace(table, declared=empty, keeps_order=False, numbered=False)
@@ -169,25 +173,9 @@ def _memberships(source: Source, tables: Sequence[Listing]) -> dict[str, list[st
     return splits
 
 
-def _other_readings(source: Source) -> str:
-    """What else may have been meant to give the labels."""
-    if own := [file.path for file in source.sidecars]:
-        return (
-            f". The files for each image ({some(own, 2)}) are not read; if they hold labels and not boxes, give "
-            f"--labels-from sidecars --label-table '*{source.sidecars[0].suffix}'"
-        )
-    for folder in source.top.walk():
-        names = [each.name for each in folder.with_images()]
-        if any(map(split_in, names)):
-            differ = len({tuple(word for word in words(name) if word not in SPLIT_WORDS) for name in names}) > 1
-            if differ and not any(each.with_images() for each in folder.folders):
-                return f". If {some(names)} are classes and not splits, give --labels-from folders"
-            break
-    return ""
-
-
 def _no_labels(source: Source, split: str, paths: Sequence[str]) -> str:
-    hint = "" if source.file else _other_readings(source)
+    lead = unread_sidecars(source.sidecars) or splits_as_classes(source)
+    hint = f". {lead}" if lead else ""
     if not paths:
         return f"{source.name}: no images for the train split{hint}"
     names = [name for path in paths for name in class_in_name(path)]

@@ -1,7 +1,7 @@
 """The table reader, step one: the column that names the images, the header, and the file that each row means."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -47,7 +47,7 @@ class Listing:
     @property
     def names_by_number(self) -> bool:
         """Bare numbers may be anything, and fit 1.jpg by chance."""
-        return all(map(str.isdecimal, self.columns[self.file_at].cells))
+        return _are_numbers(self.columns[self.file_at].cells)
 
     def take(self, free: dict[int, Column], wanted: str) -> Column | None:
         """The column that an option names, which is then no longer free."""
@@ -88,11 +88,14 @@ def read_listing(
         hits = _find_hits(sheet, at_root, anywhere, options)
         score = max((_score(found) for found in hits.values()), default=(False, 0))
         tried.append((score, sheet, hits))
-        if score >= (True, max(len(_probed(sheet)) - 1, 2)):  # every line but a header
+        has_extensions, count = score
+        all_but_a_header = max(len(_probed(sheet)) - 1, 2)
+        if has_extensions and count >= all_but_a_header:
             break
     _, sheet, hits = max(tried, key=lambda way: way[0], default=(0, Sheet("", []), {}))
     is_config = sheet.path.endswith((".yaml", ".yml"))  # such as Ultralytics' data.yaml, which lists class folders
-    if tried and not hits and not is_config and (expanded := _row_for_each_image([way[1] for way in tried], anywhere)):
+    may_name_folders = tried and not hits and not is_config
+    if may_name_folders and (expanded := _row_for_each_image([way[1] for way in tried], anywhere)):
         sheet, hits = expanded, _find_hits(expanded, at_root, anywhere, options)
     if not hits:
         return None
@@ -107,10 +110,12 @@ def read_listing(
     if not any(files):
         files, starts = anywhere.find_all(sheet.path, paths, split, [cells for _, cells in body])
         facts.append(f"its paths start in {some(starts, 3)}")
-    if idle := set(chosen) - {at for at, file in zip(origins, files, strict=True) if file}:
+    fruitful = {at for at, file in zip(origins, files, strict=True) if file}
+    if idle := set(chosen) - fruitful:
         titles = [repr(heading) if heading else str(at) for at, heading in enumerate(headings, 1)]
-        named = [titles[at] for at in hits if at < len(titles) and not all(map(str.isdecimal, hits[at].values()))]
-        if not any(files) and (not named or file_at in hits):  # numbers may have fitted by chance
+        named = [titles[at] for at in hits if at < len(titles) and not _are_numbers(hits[at].values())]
+        fitted_by_chance = not named or file_at in hits
+        if fitted_by_chance and not fruitful:
             return None
         remedy = f"try --file-column {' or '.join(named)}" if named else "take it out of --file-column"
         raise DataError(f"{sheet.path}: the column {titles[min(idle)]} names no image; {remedy}")
@@ -188,7 +193,8 @@ def _probe(sheet: Sheet, names_image: Callable[[str], object]) -> Hits:
     hits: Hits = {}
     for position in _probed(sheet):
         first, *others = sheet.lines[position][1] or [""]
-        if position == 0 and first.isdecimal() and not any(others) and len(sheet.lines[-1][1]) > 1:
+        is_lone_number = first.isdecimal() and not any(others)
+        if position == 0 and is_lone_number and len(sheet.lines[-1][1]) > 1:
             continue  # a count of the rows, as in CelebA, is also the last image's name
         for at, cell in enumerate(sheet.lines[position][1]):
             if 0 < len(cell) < 1000 and names_image(cell):
@@ -218,7 +224,8 @@ def _row_for_each_image(ways: Sequence[Sheet], anywhere: Anywhere) -> Sheet | No
     rows = [sheet.lines[position][1] for position in hits.get(at, {})]
     others = [Column("", cells) for number, cells in enumerate(zip(*rows, strict=False)) if number != at]
     has_labels = any(is_numeric(column) or len(set(column.cells)) < len(rows) for column in others)
-    if len(rows) < 2 or len({cells[at] for cells in rows}) < len(rows) or not has_labels:
+    names_each_once = len({cells[at] for cells in rows}) == len(rows)
+    if len(rows) < 2 or not names_each_once or not has_labels:
         return None
     lines = []
     for line, cells in sheet.lines:
@@ -241,27 +248,40 @@ def _divide(sheet: Sheet, hits: Hits, options: SourceOptions) -> tuple[list[int]
     chosen = [at for name in wanted if (at := find_column(headings, name)) is not None]
     if wanted and len(chosen) == len(wanted):
         return list(dict.fromkeys(chosen)), headings, body
-
-    def preference(at: int) -> tuple[bool, ...]:
-        cells, heading = hits[at].values(), plain(headings[at])
-        is_free = not is_about_labels(headings[at]) and MASK_WORDS.isdisjoint(words(headings[at]))
-        is_distinct, has_words = len(set(cells)) == len(cells) > 1, not all(map(str.isdecimal, cells))
-        if is_free and (has_image(cells) or heading in FILE_WORDS or (is_distinct and has_words)):
-            return True, has_image(cells)
-        is_headed = not re.fullmatch(r"(unnamed\d+)?", heading)  # pandas leaves its index unnamed
-        return False, has_image(cells), is_free, is_distinct, has_words, is_headed
-
-    preferences = {at: preference(at) for at in sorted(hits) if at < len(headings)}
-    candidates = [at for at in preferences if preferences[at] == max(preferences.values())]
+    ranks = {at: _rank_as_files(headings[at], hits[at].values()) for at in sorted(hits) if at < len(headings)}
+    candidates = [at for at in ranks if ranks[at] == max(ranks.values())]
     best = max(candidates, key=lambda at: (plain(headings[at]) in FILE_WORDS, max(map(len, hits[at].values()))))
-    pairs = ((cell, hits[best].get(line, "?")) for at in candidates for line, cell in hits[at].items())
-    if all(
-        one == other for pair in pairs for one, other in zip(*(names_in(cell)[::-1] for cell in pair), strict=False)
-    ):
-        return [best], headings, body  # they name the same files
+    if all(_name_the_same_files(hits[at], hits[best]) for at in candidates):
+        return [best], headings, body
     columns = replace(sheet, headings=headings, lines=body).columns()
     unknown = next((name for name in wanted if find_column(headings, name) is None), "")
     raise DataError(unclear(sheet.path, columns, "file", unknown, candidates) + ", or several, as a,b")
+
+
+def _rank_as_files(heading: str, cells: Collection[str]) -> tuple[bool, ...]:
+    """How much a column whose cells name images looks like the column of files. The larger, the likelier."""
+    has_extensions = has_image(cells)
+    has_other_role = is_about_labels(heading) or not MASK_WORDS.isdisjoint(words(heading))
+    is_distinct = len(set(cells)) == len(cells) > 1
+    has_words = not _are_numbers(cells)
+    looks_like_files = has_extensions or plain(heading) in FILE_WORDS or (is_distinct and has_words)
+    if looks_like_files and not has_other_role:
+        return True, has_extensions
+    is_headed = not re.fullmatch(r"(unnamed\d+)?", plain(heading))  # pandas leaves its index unnamed
+    return False, has_extensions, not has_other_role, is_distinct, has_words, is_headed
+
+
+def _name_the_same_files(one: Mapping[int, str], other: Mapping[int, str]) -> bool:
+    """In each line, one path is the end of the other."""
+    for line, cell in one.items():
+        shorter, longer = sorted([names_in(cell), names_in(other.get(line, "?"))], key=len)
+        if longer[len(longer) - len(shorter) :] != shorter:
+            return False
+    return True
+
+
+def _are_numbers(cells: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, cells))
 
 
 def _row_for_each_file(body: list[Line], chosen: Sequence[int]) -> tuple[list[int], list[Line]]:
@@ -289,7 +309,8 @@ def _rows_of_images(
         if is_row and not names[at] and not only_found:
             raise DataError(f"{sheet.path}: {sheet.unit} {line} has no file name; --only-found drops such rows")
         is_meant = files[at] or is_like(names[at], names[found[0]]) or has_image(cells)
-        if is_meant or any(cells[width:]) or (is_row and all(cells)):
+        has_slipped = any(cells[width:])
+        if is_meant or has_slipped or (is_row and all(cells)):
             kept.append(at)
     return kept
 

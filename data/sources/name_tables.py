@@ -20,9 +20,17 @@ from resattn.data.targets import MISSING, UNKNOWN, TagList, placeholders
 def name_lines(table: TableFile) -> list[str]:
     """The lines of a file of class names. Other formats are brought into that form."""
     if table.kind not in (*DOCUMENTS, *WORKBOOKS, ".mat", ".parquet"):
-        return [line for _, line in filled_lines(read_text(table.uncompressed))]
+        lines = [line for _, line in filled_lines(read_text(table.uncompressed))]
+        return _numbered(lines) if table.file.name == "synsets.txt" else lines
     *_, sheet = [Sheet(table.path, []), *table.sheets()]
     return ["\t".join(cells) for _, cells in sheet.lines]
+
+
+def _numbered(synsets: list[str]) -> list[str]:
+    """CVAT writes bare names in order, whatever digits they hold. ImageNet's own file has WordNet's ids."""
+    if all(re.match(r"n\d{8}\b", line) for line in synsets):
+        return synsets
+    return [f"{number} {name}" for number, name in enumerate(synsets)]
 
 
 def class_order(request: Request) -> list[str]:
@@ -47,10 +55,18 @@ def with_names(table: Table, candidates: Mapping[str, list[str]], request: Reque
     labels -= unlabelled
     if not (is_chosen or is_tags or all(map(str.isdecimal, labels))):
         labels = set()
-    fitting = {path: names for path, lines in candidates.items() if (names := names_for(labels, lines, is_tags))}
-    fitting = {path: names for path, names in fitting.items() if request.takes(list(names.values()))}
+    fitting = {}
+    for path, lines in candidates.items():
+        try:
+            names = names_for(labels, lines, is_tags)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from error
+        if names and request.takes(list(names.values())):
+            fitting[path] = names
     if is_chosen and candidates and not fitting:
-        raise DataError(f"{next(iter(candidates))}: it lacks names for labels of {table.name}; is --name-table right?")
+        several = sorted(label for label in labels if re.fullmatch(r"\d+( \d+)+", label))
+        remedy = f"if {several[0]!r} is several tags, give --task multilabel" if several else "is --name-table right?"
+        raise DataError(f"{next(iter(candidates))}: it lacks names for labels of {table.name}; {remedy}")
     unfit = [path for path in candidates if path not in fitting]
     request.remarks.leave_out("list", "of names that fit no labels", unfit)
     if len({tuple(names.items()) for names in fitting.values()}) > 1:

@@ -41,6 +41,7 @@ def document_sheets(path: str, content: Any) -> Iterator[Sheet]:
         lists = {key: value for key, value in content.items() if isinstance(value, list) and value}
         ways = [
             _coco_records(lists),
+            _datumaro_records(content),
             _column_records(content),
             _keyed_records(content),
             [_under(key, item) for key, items in lists.items() for item in items],  # a split's or a class's images
@@ -162,3 +163,18 @@ def _coco_records(lists: Mapping[str, list[Any]]) -> list[Any]:
         label = category.get("name", record.get("category_id"))
         records.append({**images.get(as_cell(record.get("image_id")), {}), "label": [label]})
     return records
+
+
+def _datumaro_records(content: Mapping[str, Any]) -> list[Any]:
+    """Each annotation's `label_id` is a place in `categories`, and becomes the name there."""
+    try:
+        names = {number: label["name"] for number, label in enumerate(content["categories"]["label"]["labels"])}
+        return [
+            {
+                **item,
+                "annotations": [{**each, "label_id": names.get(each.get("label_id"))} for each in item["annotations"]],
+            }
+            for item in content["items"]
+        ]
+    except (LookupError, TypeError, AttributeError):  # a document of another shape
+        return []

@@ -1,11 +1,13 @@
 """Where class folders and tables, or two tables, both may label the images: which counts, or a refusal."""
 
+import glob
 import os
 import re
 import shlex
 from collections.abc import Collection, Sequence
 
 from resattn.data.errors import DataError
+from resattn.data.options import as_command_line
 from resattn.data.sources.folders import Part
 from resattn.data.sources.listings import Listing
 from resattn.data.sources.source import Source
@@ -140,5 +142,14 @@ def _refuse_doubtful_folders(parts: Sequence[Part]) -> None:
                     f"{part.folder.path} and {other.folder.path} both look like the {part.split} split; "
                     "give the training folder as SOURCE, and the others with --val and --test"
                 )
-        if part.loose:
-            raise DataError(f"{part.loose[0].path}: this image is in no class folder; move it into one, or away")
+    if loose := [file.path for part in parts for file in part.loose]:
+        raise DataError(_stray_images(loose))
+
+
+def _stray_images(paths: Sequence[str]) -> str:
+    # A bare name would also match the images of that name in the class folders.
+    patterns = [glob.escape(path if "/" in path else f"./{path}") for path in paths[:5]]
+    ignore = as_command_line({"ignore": patterns}) + (" and so on" if len(paths) > len(patterns) else "")
+    if len(paths) == 1:
+        return f"{paths[0]}: this image is in no class folder; move it into one, or give {ignore}"
+    return f"{paths[0]}: this image is in no class folder, like {len(paths) - 1} more; move them, or give {ignore}"

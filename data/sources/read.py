@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from resattn.data.sources.cifar import read_cifar
 from resattn.data.sources.columns import read_columns
 from resattn.data.sources.folders import PREVIEWS
 from resattn.data.sources.labelled_images import read_labelled_images
+from resattn.data.sources.leads import unread_columns
 from resattn.data.sources.listings import Listing, describe
 from resattn.data.sources.named import NAMES, read_named
 from resattn.data.sources.parquet import read_embedded
@@ -44,6 +46,8 @@ def read_source(name: str, others: Mapping[str, Path], downloads: Path, request:
         main = _only_with(read_named(known, downloads, request.archives, request.seed), request)
     else:
         raise DataError(f"{name}: no such file or folder, and not one of {', '.join(NAMES)}")
+    is_confirmed = request.options.task or request.options.classes
+    main = replace(main, is_guessed=request.needs_training and not is_confirmed and not _is_held_out(main))
     if not others:
         return main
     replaced = [row.place for row in main.rows if row.split in others]
@@ -64,6 +68,13 @@ def read_source(name: str, others: Mapping[str, Path], downloads: Path, request:
     table = concatenate(main.name, tables)
     # Beside --val or --test an empty class folder has never had a number, and stored models rely on the numbers.
     return table if table.keeps_order else replace(table, declared=())
+
+
+def _is_held_out(table: Table) -> bool:
+    """Whether the source is called val or test, or has all its images in such a folder. It is packed to be scored."""
+    shared = os.path.dirname(os.path.commonprefix([row.path for row in table.rows]))
+    inside = shared.removeprefix(table.name) if shared.startswith(table.name) else ""
+    return split_in_path(f"{File(table.name).stem}/{inside}") in ("val", "test")
 
 
 def _read(path: Path, request: Request) -> Table:
@@ -144,7 +155,7 @@ def _join_parquets(tables: Sequence[Listing], name: str, request: Request) -> Ta
     request.remarks.leave_out("table", "without labels", [table.path for table in tables if not table.labels])
     joint = concatenate(name, [table.table() for table in labelled])
     rows = [row if row.split else row._replace(split="train") for row in joint.rows]
-    return _only_with(replace(joint, rows=rows), request, _PARQUET_OPTIONS)
+    return _only_with(replace(joint, rows=rows, leads=partial(unread_columns, labelled)), request, _PARQUET_OPTIONS)
 
 
 def _only_with(table: Table, request: Request, heeded: Sequence[str] = ()) -> Table:

@@ -25,7 +25,7 @@ from resattn.data.targets import Column
 
 _GEOMETRY = re.compile(r"(b?box|image|img)?([xy](min|max|\d)?|[wh]|width|height|left|top|right|bottom)|b?box(es)?")
 _TABLE_OPTIONS = "root only_found hashed_names file_column label_column split_column group_column present_column"
-_LOOSE_KINDS = (".txt", ".mat", ".xml", ".yaml", ".yml")  # these mostly hold something other than a table
+_LOOSE_KINDS = (".txt", ".mat", ".xml", ".yaml", ".yml", ".manifest")  # these mostly hold something other than a table
 
 
 @dataclass

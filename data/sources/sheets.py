@@ -13,14 +13,15 @@ from resattn.data.images import EXTENSIONS
 from resattn.data.sources.lists import filled_lines, lst_rows
 from resattn.data.sources.tree import File
 from resattn.data.sources.words import FILE_WORDS, LABEL_WORDS, LESSER_LABEL_WORDS, plain
-from resattn.data.targets import Column, TagList
+from resattn.data.targets import MISSING, NUMBER, Column, TagList
 
 SEPARATED = (".csv", ".tsv", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-DOCUMENTS = (".json", ".jsonl", ".ndjson", ".xml", ".yaml", ".yml")
+DOCUMENTS = (".json", ".jsonl", ".ndjson", ".manifest", ".xml", ".yaml", ".yml")
 SHEETS = (*SEPARATED, *WORKBOOKS, *DOCUMENTS, ".parquet", ".txt", ".list", ".lst", ".names", ".mat")
 _ENDING = "|".join(map(re.escape, EXTENSIONS))
 _PATH_FIRST = re.compile(rf"(.*?(?:{_ENDING}))(?:\s+(.*))?", re.I)
+_QUOTED = re.compile(r'(?<!\S)"([^"]+)"(?=(?:\.\w+)?(?:\s|$))')
 _KNOWN_HEADINGS = frozenset({*FILE_WORDS, *LABEL_WORDS, *LESSER_LABEL_WORDS, "id"})
 Line = tuple[int, list[str]]
 
@@ -97,17 +98,29 @@ def spaced_sheets(path: str, text: str) -> Iterator[Sheet]:
     lines = [(number, line) for number, line in filled_lines(text) if line[0] != "#" or "." in line.split()[0]]
     if all("\t" in line for _, line in lines):
         yield Sheet(path, [(number, [cell.strip() for cell in line.split("\t")]) for number, line in lines])
-    rows = [line for _, line in lines[2:] or lines]  # a count and a header may stand above
-    if len({len(line.split()) for line in rows}) == 1:
-        yield Sheet(path, [(number, line.split()) for number, line in lines])
-    if all(map(_PATH_FIRST.fullmatch, rows)):
-        matches = ((number, line, _PATH_FIRST.fullmatch(line)) for number, line in lines)
-        yield Sheet(
-            path, without_empty_ends([(n, list(m.groups("")) if m else line.split()) for n, line, m in matches])
-        )
+    spaced = [(number, _spaced_cells(line)) for number, line in lines]
+    lines = [(number, _QUOTED.sub(r"\1", line)) for number, line in lines]
+    # A count and a header may stand above the rows.
+    rows = [at for at, (_, cells) in enumerate(spaced) if at > 1 or len(lines) < 3 or has_image(cells)]
+    if len({len(spaced[at][1]) for at in rows}) == 1:
+        yield Sheet(path, spaced)
+    if all(_PATH_FIRST.fullmatch(lines[at][1]) for at in rows):
+        yield Sheet(path, without_empty_ends([(number, _path_and_rest(line)) for number, line in lines]))
     yield Sheet(path, [(number, line.rsplit(maxsplit=1)) for number, line in lines])
     yield Sheet(path, [(number, line.split(maxsplit=1)) for number, line in lines])
     yield Sheet(path, [(number, [line]) for number, line in lines])
+
+
+def _spaced_cells(line: str) -> list[str]:
+    """Quotes keep a name together. CVAT closes them before the extension: "my photo".jpg."""
+    if '"' not in line:
+        return line.split()
+    return [_QUOTED.sub(r"\1", cell) for cell in re.findall(r'"[^"]+"\S*|\S+', line)]
+
+
+def _path_and_rest(line: str) -> list[str]:
+    match = _PATH_FIRST.fullmatch(line)
+    return list(match.groups("")) if match else line.split()
 
 
 def find_header(sheet: Sheet, first: int, file_at: int, wishes: Iterable[str]) -> tuple[list[str], list[Line]]:
@@ -119,7 +132,7 @@ def find_header(sheet: Sheet, first: int, file_at: int, wishes: Iterable[str]) -
     known = _KNOWN_HEADINGS | {plain(wish) for wish in wishes if wish.strip("0123456789")}
     above = {at: cells for at, (_, cells) in enumerate(sheet.lines[:first])}
     wide = [at for at, cells in above.items() if sum(map(bool, cells)) >= min(len(example), 2)]
-    rows = [at for at in wide if is_like("".join(above[at][file_at : file_at + 1]), example[file_at])]
+    rows = [at for at in wide if _is_row_like(above[at], example, file_at)]
     headed = [at for at, cells in above.items() if known.intersection(map(plain, cells)) and not has_image(cells)]
     headed = [at for at in headed if len(above[at]) >= sum(map(bool, example)) - 1]
     if not (candidates := headed or [at for at in wide if at not in rows]):
@@ -131,6 +144,17 @@ def find_header(sheet: Sheet, first: int, file_at: int, wishes: Iterable[str]) -
     if is_short and plain(header[0]) not in {*FILE_WORDS, "id"}:  # R gives the column of row names no heading
         return ["", *header], body
     return header, body
+
+
+def _is_row_like(cells: list[str], example: list[str], file_at: int) -> bool:
+    """Whether a line is the row of a missing file. A heading may have digits too, as 5_o_Clock_Shadow has."""
+    name = "".join(cells[file_at : file_at + 1])
+    if has_image([name]):
+        return True
+    if has_image([example[file_at]]) or not is_like(name, example[file_at]):
+        return False
+    above_numbers = [cell for cell, below in zip(cells, example, strict=False) if NUMBER.fullmatch(below)]
+    return not any(cell[:1].isalpha() for cell in set(above_numbers) - MISSING)
 
 
 def has_image(cells: Iterable[str]) -> bool:

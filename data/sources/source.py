@@ -80,9 +80,10 @@ class Source:
         return glob.escape(self.relative(table.path))
 
     def is_match(self, pattern: str, path: str) -> bool:
-        """A pattern is a name, a path within the source, or a path as the shell sees it."""
+        """A pattern is a name, a path within the source, or a path as the shell sees it. ./a.jpg is a path."""
+        names = [] if pattern.startswith("./") else [os.path.basename(path)]
         pattern = os.path.normpath(pattern)
-        spellings = os.path.basename(path), self.relative(path), os.path.normpath(path)
+        spellings = *names, self.relative(path), os.path.normpath(path)
         return any(spelling == pattern or fnmatchcase(spelling, pattern) for spelling in spellings)
 
     def matching(self, pattern: str) -> list[TableFile]:

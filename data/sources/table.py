@@ -1,6 +1,6 @@
 """The one table that every source comes down to: an image, its target's cells, its split and its group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -67,6 +67,8 @@ class Table:
     numbered: bool = False  # the cells come from a list whose format knows only numbers
     task: str | None = None  # as the user or a layout chose it
     has_chosen_columns: bool = False  # the user or a layout chose the columns of labels
+    is_guessed: bool = False  # it is for training, and the user confirmed neither its task nor its classes
+    leads: Callable[[], list[str]] = list  # where else the labels may be
 
 
 def concatenate(name: str, tables: Sequence[Table]) -> Table:

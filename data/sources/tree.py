@@ -24,7 +24,7 @@ _LITTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
 _NOT_IMAGES = frozenset(
     """.txt .md .csv .tsv .json .jsonl .ndjson .xml .yaml .yml .html .py .ipynb .m .sh .lst .list .names .cls .xmp .aae
     .pdf .xlsx .xlsm .xls .ods .tab .mat .npy .npz .pkl
-    .parquet .rec .idx .zip .tar .tgz .gz .bz2 .xz .7z .rar""".split()
+    .manifest .parquet .rec .idx .zip .tar .tgz .gz .bz2 .xz .7z .rar""".split()
 )
 
 

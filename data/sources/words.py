@@ -19,7 +19,7 @@ NAME_TABLE_WORDS = frozenset("classes classnames labelmap names categories synse
 BOX_WORDS = frozenset("box boxes bbox bboxes landmarks keypoints".split())
 IMAGE_FOLDER_WORDS = frozenset("image images img imgs jpegimages jpg jpeg png".split())
 MASK_WORDS = frozenset(
-    "mask masks seg segmentation segmentations superpixels gt groundtruth trimaps annotations".split()
+    "mask masks seg segmim segmentation segmentations superpixels gt groundtruth trimaps annotations".split()
 )
 _TRUTHS = {**dict.fromkeys(("true", "yes", "t", "y"), True), **dict.fromkeys(("false", "no", "f", "n"), False)}
 

@@ -192,3 +192,20 @@ def test_a_doubtful_table_is_refused_though_one_column_repeats_the_folders(pack,
     assert "may contradict the class folders in in; choose with --label-column" in refusal("im2rec", "p", "in")
     pack("in", "--labels-from", "folders")
     assert packed(list("012")) == {"train": 9}
+
+
+@pytest.mark.parametrize(("header", "line"), [("photo_2024,grade_1", "{p},{k}"), ("scan1,score", "{s},{k}")])
+def test_a_heading_with_a_digit_is_no_missing_image(pack, header, line):
+    table("in/t.csv", header, line, images("in", "x{n}.png", 9))
+    assert pack("in").err == ""
+    assert packed(list("012")) == {"train": 9}
+
+
+def test_names_that_end_in_shuffled_numbers_are_the_users_to_explain(pack, refusal):
+    table("in/t.csv", "file,label", "{p},{k}", images("in", "{n}.png", 9))
+    classes = ["grade 2", "grade 0", "grade 1"]
+    write("in/classes.txt", classes)
+    assert "in/classes.txt: is the number in 'grade 2' its label, or part of" in refusal("im2rec", "p", "in")
+    write("in/classes.txt", [f"{k} {name}" for k, name in enumerate(classes)])
+    pack("in")
+    assert packed(classes) == {"train": 9}

@@ -119,7 +119,8 @@ def test_an_npz_is_packed_losslessly_in_any_order_of_axes_and_any_type(pack, cha
         y_test=[[0], [1], [2]],
         classes=BIRDS,
     )
-    write("p_train.names", "left from another set")
+    images("earlier", "{c}/{n}.png", 6)
+    pack("earlier")  # which has names, as arrays do not
     pack("a.npz")
     assert packed() == {"train": 9, "test": 3} and not Path("p_train.names").exists()
     assert np.array_equal([decode_with_mxnet(image) for _, image in read_with_mxnet("p_test.rec")], stack(3))

@@ -1,6 +1,7 @@
 """Folders of images as people download them. Each image shows its class, so a wrong label cannot pass."""
 
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -103,10 +104,18 @@ def test_a_given_split_takes_the_place_of_one_without_labels(pack, refusal):
     assert packed() == {"train": 9, "val": 3}
 
 
-def test_one_class_is_warned_of(pack):
-    images("in", "crow/{n}.png", 3)
-    os.mkdir("in/lark")
-    assert "'crow' is the only class" in pack("in").err
+@pytest.mark.parametrize("source", ["in", "."])
+def test_a_stray_image_is_refused_with_an_ignore_that_spares_its_namesakes(pack, refusal, source):
+    images(source, "{c}/a [{n}].png", 9)
+    images(source, "a [{n}].png", 2)
+    pack(source, *shlex.split(refusal("im2rec", "p", source).partition("or give ")[2]))
+    assert packed() == {"train": 9}
+
+
+def test_a_dry_run_gives_each_path_that_it_leaves_out_a_line(pack):
+    images("in/train", "{c}/{n}.png", 9)
+    rows = images("in/test", "{n}.png", 8)
+    assert {f"  in/test/{row['p']}" for row in rows} <= set(pack("in", "--dry-run").out.splitlines())
 
 
 def test_a_class_whose_name_is_not_utf8_is_spelled_out(pack):

@@ -5,9 +5,8 @@ import re
 import shlex
 
 import pytest
-from sets import BIRDS, images, packed, packing, table, write
+from sets import BIRDS, TAGS, groups, images, packed, packing, table, tagged, write
 from support import manifest
-from test_known_layouts import TAGS, groups, tagged
 from test_table_options import workbook
 
 pack = pytest.fixture(packing, name="pack")

@@ -6,9 +6,8 @@ import shlex
 
 import openpyxl
 import pytest
-from sets import BIRDS, NUMBERS, images, packed, packing, table, write
+from sets import BIRDS, NUMBERS, TAGS, groups, images, packed, packing, table, tagged, write
 from support import ROOT, TINY, manifest
-from test_known_layouts import TAGS, groups, tagged
 
 from resattn.data.options import PackOptions
 

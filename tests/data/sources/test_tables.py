@@ -162,9 +162,10 @@ def test_a_broken_table_is_refused_with_the_lines_number(refusal, rows, text, me
     assert message in refusal("im2rec", "p", "l.csv")
 
 
-def test_labels_that_all_differ_are_warned_of(pack, rows):
+def test_labels_that_all_differ_are_refused_or_else_warned_of(pack, refusal, rows):
     table("l.csv", "file,label", "{p},n{n}", rows)
-    assert "12 images have 12 different labels" in pack("l.csv").err
+    assert "12 images have 12 different labels" in refusal("im2rec", "p", "l.csv")
+    assert "12 images have 12 different labels" in pack("l.csv", "--task", "classification").err
 
 
 def test_classes_that_look_like_tags_need_a_task(pack, refusal, rows):
