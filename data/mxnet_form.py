@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from resattn.data.errors import DataError
 from resattn.data.files import replace_file
 from resattn.data.images import (
@@ -25,8 +27,12 @@ from resattn.data.images import (
     store,
     upright,
 )
+from resattn.data.quantities import blur_remedy
+from resattn.data.record_files import of_set
 from resattn.data.record_writer import RecordWriter, map_in_order, publish
+from resattn.data.recordio import encode_record
 from resattn.data.remarks import Remarks, counted, some
+from resattn.data.replacing import refuse_to_replace
 from resattn.data.sources.lists import ListEntry, locate, parse_lst
 from resattn.data.sources.tree import Folder, is_litter
 from resattn.data.sources.words import SPLIT_WORDS, plain, split_in
@@ -61,11 +67,16 @@ class Listing:
         first = next(iter(lists))
         entries = {first: [ListEntry(0, int(key), [float(label)], path) for key, label, path in rows]}
         _refuse_wrong_labels(entries | _entries([lst for lst in _same_set(first) if lst not in lists]), root)
+        contents = {path: os.fsencode("".join(part)) for path, part in lists.items()}
+        for path, content in contents.items():
+            if not (path.is_file() and path.read_bytes() == content):
+                refuse_to_replace([path], "the new list differs from it")
+                refuse_to_replace([path.with_suffix(".rec")], "a new list beside it would not describe it")
         for warning in warnings:
             remarks.warn(f"{root}: {warning}")
-        for path, part in lists.items():
+        for path, content in contents.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, os.fsencode("".join(part)))
+            replace_file(path, content)
         return list(lists)
 
     def _lines(self, root: Path) -> list[str]:
@@ -124,9 +135,14 @@ class Encoding:
     pack_label: bool = False
 
     def pack(self, lst: Path, root: Path, processes: int, remarks: Remarks) -> tuple[Path, int]:
-        """Write the list's `.rec`, and return its path and number of records."""
+        """Write the list's `.rec`, and return its path and number of records.
+
+        No manifest says whose an existing one is, so it is only ever replaced by the same bytes.
+        """
         entries = list(parse_lst(lst))
+        _refuse_blurred_labels(lst, [self._labels(entry) for entry in entries])
         writer, count = RecordWriter(lst.with_suffix(".rec")), 0
+        earlier = _Earlier(writer.path)
         warnings: dict[str, list[str]] = defaultdict(list)
         try:
             results = map_in_order(partial(self._encode_all, root), entries, processes, lst.name)
@@ -134,11 +150,13 @@ class Encoding:
                 if isinstance(result, str):
                     remarks.skip(str(locate(root, entry.path)), result)
                 else:
-                    writer.write(entry.key, entry.labels if self.pack_label else entry.labels[:1], result[0])
+                    earlier.require_next(entry.key, self._labels(entry), result[0])
+                    writer.write(entry.key, self._labels(entry), result[0])
                     warnings[result[1]].append(entry.path)
                     count += 1
             if entries and not count:
                 raise DataError(f"{lst}: none of its images could be read from {root}")
+            earlier.require_end()
             publish([writer])
         except OSError as error:
             raise DataError(f"{error.filename or writer.path}: {error.strerror}") from error
@@ -151,6 +169,9 @@ class Encoding:
         if not self.pack_label and any(len(entry.labels) > 1 for entry in entries):
             remarks.warn(f"{lst}: only the first label of each line is stored; --pack-label stores all")
         return writer.path, count
+
+    def _labels(self, entry: ListEntry) -> list[float]:
+        return entry.labels if self.pack_label else entry.labels[:1]
 
     def _encode_all(self, root: Path, entries: Sequence[ListEntry]) -> list[tuple[bytes, str] | str]:
         results: list[tuple[bytes, str] | str] = []
@@ -192,11 +213,48 @@ class Encoding:
         return encode(image, "JPEG", quality=self.storage.quality)
 
 
-def existing_lists(prefix: str) -> list[Path]:
-    """What MXNet would pack: `PREFIX*.lst`, or every list in PREFIX if that is a folder."""
+class _Earlier:
+    """The `.rec` that is there already, if any. It is read along, so that the first difference stops the work."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset, self._exists = path, 0, os.path.lexists(path)
+        if not self._exists:
+            refuse_to_replace([path.with_suffix(".idx")], "has no .rec")
+
+    def require_next(self, key: int, labels: Sequence[float], image: bytes) -> None:
+        if self._exists:
+            record = encode_record(key, labels, image)
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                self._require(file.read(len(record)) == record)
+            self._offset += len(record)
+
+    def require_end(self) -> None:
+        self._require(self._exists and self._path.stat().st_size == self._offset)
+
+    def _require(self, is_same: bool) -> None:
+        if not is_same:
+            refuse_to_replace([self._path], f"differs from what {self._path.with_suffix('.lst')} would give")
+
+
+def _refuse_blurred_labels(lst: Path, labels: Sequence[Sequence[float]]) -> None:
+    for number, column in enumerate(zip(*labels, strict=False), 1):
+        if remedy := blur_remedy(np.array(column)):
+            raise DataError(f"{lst}: a record's float32 would blur label {number} of each line; {remedy}")
+
+
+def existing_lists(prefix: str, remarks: Remarks) -> list[Path]:
+    """The lists of this set, or every list in PREFIX if that is a folder. MXNet would take all `PREFIX*.lst`."""
     path = Path(prefix)
-    folder, start = (path, "") if path.is_dir() else (path.parent, path.name)
-    return sorted(found for found in folder.glob("*.lst") if found.name.startswith(start))
+    if path.is_dir():
+        return sorted(path.glob("*.lst"))
+    alike = sorted(found for found in path.parent.glob("*.lst") if found.name.startswith(path.name))
+    own = of_set(alike, path.name)
+    if others := [str(found) for found in alike if found not in own]:
+        remarks.note(
+            f"Left alone as another set's: {some(others)}. To pack a list, give its name without .lst as PREFIX"
+        )
+    return own
 
 
 def review_lists(lists: Sequence[Path], root: Path, remarks: Remarks) -> None:

@@ -15,6 +15,7 @@ from resattn.data.packer import Packer
 from resattn.data.plan import make_plan
 from resattn.data.record_writer import sole_writer, usable_cores
 from resattn.data.remarks import Listener, Remarks, print_remark
+from resattn.data.replacing import packed_before
 from resattn.data.sources.archives import Archives
 from resattn.data.sources.name_tables import class_order
 from resattn.data.sources.read import read_source
@@ -46,8 +47,9 @@ def pack(
     remarks = Remarks(report, given.strict, in_full=given.dry_run)
     try:
         with nullcontext() if given.dry_run else sole_writer(prefix), closing(Archives(prefix.parent)) as archives:
+            packed_before(prefix)  # a prefix that is taken is refused before any download
             packer = _prepare(source, given, Request(given, remarks, archives, seed=given.seed), prefix.parent)
-            return packer.dry_run() if given.dry_run else packer.pack(prefix)
+            return packer.dry_run(prefix) if given.dry_run else packer.pack(prefix)
     except BrokenPipeError:
         raise
     except OSError as error:

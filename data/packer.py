@@ -1,7 +1,7 @@
 """Carry out a plan: store each image, and write the records and the manifest."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,12 @@ import numpy as np
 
 from resattn.data.errors import DataError
 from resattn.data.images import Storage, deep_values, has_deep_pixels, open_image, store
-from resattn.data.manifest import Manifest, SplitEntry, read_manifest
+from resattn.data.manifest import Manifest, SplitEntry
 from resattn.data.pixels import Range, extremes, range_for
 from resattn.data.plan import Plan
-from resattn.data.record_writer import SIDECARS, RecordWriter, map_in_order, publish
+from resattn.data.record_writer import RecordWriter, map_in_order, publish
 from resattn.data.remarks import Remarks, printable
+from resattn.data.replacing import replaceable
 from resattn.data.sources.table import Stored
 
 Result = TypeVar("Result")
@@ -44,21 +45,22 @@ class Packer:
     _unreadable: set[int] = field(default_factory=set)
 
     def pack(self, prefix: Path) -> Manifest:
-        earlier = packed_before(prefix)
+        self._replaceable(prefix)
         try:
-            manifest = self._write(prefix)
+            return self._write(prefix)
         except _NeedsRangeError:
             self._find_pixel_range()
-            manifest = self._write(prefix)
-        for path in earlier - _records(prefix, manifest):
-            for ending in ".idx", *SIDECARS, ".rec":
-                path.with_suffix(ending).unlink(missing_ok=True)
-        return manifest
+            return self._write(prefix)
 
-    def dry_run(self) -> Manifest:
+    def dry_run(self, prefix: Path) -> Manifest:
         """Read each image's header and write nothing. The manifest has no files, size, mean or deviation."""
+        self._replaceable(prefix)
         self._find_pixel_range()
         return self._manifest({})
+
+    def _replaceable(self, prefix: Path) -> list[Path]:
+        """Asked before the work, and again after it, since a file may have appeared meanwhile."""
+        return replaceable(prefix, self.plan.splits, in_parts=bool(self.part_bytes))
 
     def _find_pixel_range(self) -> None:
         found = [each for split in self.plan.splits for _, each in self._results(split, _extremes) if each]
@@ -88,7 +90,7 @@ class Packer:
                     split.add(values[at].tolist(), packed, sidecars)
             manifest = self._manifest(splits)
             writers = [writer for split in splits.values() for writer in split.writers]
-            publish(writers, (Path(f"{prefix}.json"), manifest.to_json()))
+            publish(writers, (Path(f"{prefix}.json"), manifest.to_json()), self._replaceable(prefix))
         finally:
             for split in splits.values():
                 for writer in split.writers:
@@ -192,14 +194,3 @@ class _SplitWriter:
 
     def endings(self) -> list[str]:
         return [writer.path.name.removeprefix(self.prefix.name) for writer in self.writers]
-
-
-def packed_before(prefix: Path) -> set[Path]:
-    """The records of the set that this one replaces. Another program's JSON file is not overwritten."""
-    with suppress(FileNotFoundError):
-        return _records(prefix, read_manifest(Path(f"{prefix}.json")))
-    return set()
-
-
-def _records(prefix: Path, manifest: Manifest) -> set[Path]:
-    return {Path(f"{prefix}{ending}") for entry in manifest.splits.values() for ending in entry.files}

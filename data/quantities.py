@@ -43,12 +43,12 @@ class NumberForm(TargetForm):
         if not known.any():
             raise DataError(f"no row has a number for each of {', '.join(names)}")
         notes, warnings = [], []
-        for name, given, stored in zip(names, exact[known].T, values[known].T, strict=True):
+        for name, given in zip(names, exact[known].T, strict=True):
             notes.append(f"Target {name}: from {given.min():g} to {given.max():g}")
             if not np.ptp(given):
                 warnings.append(f"{name} is {given[0]:g} for every image; is --label-column right?")
-            elif np.abs(stored - given).max() > given.std() / 100:
-                warnings.append(f"a record holds seven digits, which blurs {name}; take {given.min():g} off it")
+            elif remedy := blur_remedy(given):
+                raise DataError(f"float32, which records and models use, would blur {name}; {remedy}")
         return Targets(names, values, known, notes=notes, warnings=warnings)
 
     def recognises(self, values: np.ndarray) -> bool:
@@ -70,6 +70,17 @@ class NumberForm(TargetForm):
     def groups(self, labels: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
         parts = [part for part in np.array_split(np.argsort(labels[:, 0], kind="stable"), _STRATA) if len(part)]
         return {f"{names[0]} {labels[part[0], 0]:.3g} to {labels[part[-1], 0]:.3g}": part for part in parts}
+
+
+def blur_remedy(values: np.ndarray) -> str:
+    """What to do if float32 would round these by over a hundredth of their deviation. Otherwise empty."""
+    if not np.ptp(values) or np.abs(values.astype(np.float32) - values).max() <= values.std() / 100:
+        return ""
+    if np.ptp(values) < np.finfo(np.float32).tiny:
+        return "give the values in a smaller unit"
+    return (
+        f"subtract {np.format_float_positional(values.min(), trim='-')} from the values, and add it to the predictions"
+    )
 
 
 def _read_numbers(column: Column) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from resattn.data.errors import DataError
@@ -53,6 +54,27 @@ def find_records(name: str | Path) -> tuple[Path, Manifest | None, dict[str, lis
         raise DataError(f"{prefix}: no set has exactly this name; give one of its files, such as {near[0]}")
     source = prefix.name if prefix.name in ("cifar10", "cifar100", "digits", "clutter") else "SOURCE"
     raise DataError(f"{prefix}_train.rec: no such file; pack it with `python tools/im2rec.py {prefix} {source}`")
+
+
+def has_records(name: str | Path) -> bool:
+    try:
+        find_records(name)
+    except DataError:
+        return False
+    return True
+
+
+def named_records(prefix: Path) -> list[Path]:
+    """The records that go by this prefix where it has no manifest. Those with a number may be another set."""
+    return [each.path for each in _candidates(prefix) if each.chunk is None]
+
+
+def of_set(paths: list[Path], name: str) -> list[Path]:
+    """The files whose name is the set's with at most a chunk and a split. Chunks count up, so a year is none."""
+    found = _matching(paths, f"{re.escape(name)}{_CHUNK}(?:[_.-]?{_WORD})?{_PART}")
+    numbers = {each.chunk for each in found}
+    end = next(number for number in count(0 if 0 in numbers else 1) if number not in numbers)
+    return [each.path for each in found if each.chunk is None or each.chunk < end]
 
 
 def _candidates(prefix: Path) -> list[_Candidate]:

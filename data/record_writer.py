@@ -66,19 +66,24 @@ class RecordWriter:
             file.raw.close()  # a flush would fail again on a full disk
 
 
-def publish(writers: Sequence[RecordWriter], manifest: tuple[Path, str] | None = None) -> None:
-    """Rename the temporary files. Indexes go first and come last, so a mixed set is never readable."""
+def publish(
+    writers: Sequence[RecordWriter], manifest: tuple[Path, str] | None = None, earlier: Iterable[Path] = ()
+) -> None:
+    """Delete the `earlier` set's files, and rename the temporary ones.
+
+    Indexes go first and come last, so a mixed set is never readable. The manifest comes before the records, so that
+    it lists whatever a crash leaves.
+    """
     for writer in writers:
         writer.finish()
-    with ExitStack() as last:
+    with ExitStack() as at_end:
         if manifest:
-            write_synced(last.enter_context(atomic_replace(manifest[0])), manifest[1].encode())
-        for writer in writers:
-            for ending in ".idx", *SIDECARS:
-                writer.path.with_suffix(ending).unlink(missing_ok=True)
-        for writer in writers:
-            for path in (writer.path.with_suffix(ending) for ending in writer.files if ending != ".idx"):
-                _temporary(path).replace(path)
+            write_synced(at_end.enter_context(atomic_replace(manifest[0])), manifest[1].encode())
+        for path in *(writer.path.with_suffix(".idx") for writer in writers), *earlier:
+            path.unlink(missing_ok=True)
+    for writer in writers:
+        for path in (writer.path.with_suffix(ending) for ending in writer.files if ending != ".idx"):
+            _temporary(path).replace(path)
     for index in (writer.path.with_suffix(".idx") for writer in writers):
         _temporary(index).replace(index)
 
@@ -202,7 +207,8 @@ def _init_pool_process() -> None:
 
 
 def _temporary(path: Path) -> Path:
-    return path.with_name(f"{path.name}.part")
+    """Hidden, since a browser calls an unfinished download NAME.part."""
+    return path.with_name(f".{path.name}.part")
 
 
 def _sync_and_close(file: BinaryIO) -> None:

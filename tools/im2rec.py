@@ -41,12 +41,13 @@ def main(argv: list[str]) -> None:
         print_remark(kind, text)
 
     theirs = [name for name in ("list", *_chosen(Listing, given), *_chosen(Encoding, given)) if name in given]
-    lists = existing_lists(prefix) if Path(source).is_dir() else []
+    remarks = Remarks(report, "strict" in given)
+    lists = existing_lists(prefix, remarks) if Path(source).is_dir() else []
     if theirs or lists:
         if ours := [name for name in given if name not in (*theirs, *_SHARED)]:
             cause = flag_of(theirs[0]) if theirs else lists[0]
             parser.error(f"{flag_of(ours[0])} does not go with MXNet's form, which {cause} selects")
-        _pack_as_mxnet(prefix, Path(source), lists, given, Remarks(report, "strict" in given))
+        _pack_as_mxnet(prefix, Path(source), lists, given, remarks)
     else:
         manifest = pack(prefix, source, report=report, **given)
         counts = ", ".join(f"{entry.count} {split}" for split, entry in manifest.splits.items())
@@ -122,7 +123,8 @@ def _parser() -> Parser:
     _add_flags(parser, PackOptions.model_fields)
 
     theirs = parser.add_argument_group(
-        "MXNet's form", "With one of these, or a PREFIX*.lst, each list becomes a .rec of its name."
+        "MXNet's form",
+        "With one of these, or a list such as PREFIX.lst or PREFIX_train.lst, each list becomes a .rec of its name.",
     )
     theirs.add_argument("--list", action="store_true", help="only write PREFIX.lst")
     theirs.add_argument("--recursive", action="store_true", help="give each folder below SOURCE a label")

@@ -73,7 +73,10 @@ class Regression(Objective):
         from resattn.plots.score_plots import draw_predicted_vs_true
 
         columns = {"target": self.names, **{name: _scores(name, kept, labels).tolist() for name in self.metric_names}}
-        truth, prediction = (["|".join(f"{value:.6g}" for value in row) for row in rows] for rows in (labels, kept))
+        style = ".9g" if np.any(np.abs(self.mean) > 1000 * self.unit) else ".6g"  # six digits would hide the spread
+        truth, prediction = (
+            ["|".join(format(value, style) for value in row) for row in rows] for rows in (labels, kept)
+        )
         return Assessment(
             table=[dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
             truth=truth,

@@ -202,3 +202,21 @@ def test_deep_pixels_are_scaled_by_one_rule_that_the_manifest_keeps(cli, dtype, 
     assert store(Path(f"in/val/b/dim.{ending}").read_bytes(), Storage(**manifest("p")["storage"]))[0] == stored
     cli("im2rec", "p", "in", "-j", 1, "--pixel-range", low, (low + high) / 2)
     assert decode_with_mxnet(read_with_mxnet("p_val.rec")[0][1]).max() == 255
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "remedy"), [(1700000000, 7, "subtract 1700000000 from"), (1e-50, 1e-50, "a smaller unit")]
+)
+def test_real_targets_that_float32_would_blur_are_refused(cli, refusal, start, step, remedy):
+    save_photos(*(f"in/{n}.jpg" for n in range(4)))
+    Path("t.csv").write_text("file,time\n" + "".join(f"in/{n}.jpg,{start + n * step}\n" for n in range(4)))
+    message = refusal("im2rec", "set", "t.csv", "--task", "regression")
+    assert "t.csv: float32" in message and "would blur time" in message and remedy in message
+    Path("t.csv").write_text("file,time\n" + "".join(f"in/{n}.jpg,{1700000000 + n * 86400}\n" for n in range(4)))
+    cli("im2rec", "set", "t.csv", "--task", "regression", "-j", 1)
+
+
+def test_so_are_those_of_a_list_in_mxnets_form(refusal):
+    save_photos("in/0.jpg", "in/1.jpg")
+    Path("set.lst").write_text("0\t4807112.01\t0.jpg\n1\t4807112.02\t1.jpg\n")
+    assert "set.lst: a record's float32 would blur label 1" in refusal("im2rec", "set", "in")

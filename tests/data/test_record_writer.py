@@ -47,7 +47,7 @@ def test_a_second_packer_is_refused_and_sigterm_leaves_nothing(refusal, flags):
     save_photos(*(f"in/{n % 2}/{n}.jpg" for n in range(200)))
     os.mkfifo("in/0/never.jpg")
     packer = start(sys.executable, ROOT / "tools/im2rec.py", "out/p", "in", "-j", 2, *flags)
-    wait_for(lambda: list(Path().glob("out/*.rec.part")))
+    wait_for(lambda: list(Path().glob("out/.*.rec.part")))
     assert "out/p: another process is packing it" in refusal("im2rec", "out/p", "in")
     packer.terminate()
     packer.communicate(timeout=30)
