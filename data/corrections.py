@@ -1,20 +1,21 @@
 """`--corrections`: relabel or drop images as an edited copy of `audit`'s CSV says. The source is only read."""
 
 import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from resattn.data.corrected_files import ImageNames
 from resattn.data.corrected_labels import read_label
 from resattn.data.errors import DataError
 from resattn.data.plan import Plan
-from resattn.data.remarks import counted, printable, some
+from resattn.data.remarks import counted, some
+from resattn.data.sources.lists import read_text
 from resattn.data.sources.request import Request
+from resattn.data.sources.sheets import SEPARATED, Sheet, separated_sheets
 from resattn.data.sources.table_file import table_files
 from resattn.data.sources.tree import File
 from resattn.data.sources.words import plain
@@ -41,17 +42,19 @@ def _apply(plan: Plan, path: str, base: str, request: Request) -> Plan:
     rows, values = plan.table.rows, plan.targets.values.copy()
     if not any(row.path for row in rows):
         raise DataError(f"{path}: the images of {plan.table.name} have no file names, so it cannot correct them")
-    by_name = defaultdict(list)
-    for at, row in enumerate(rows):
-        by_name[_key(printable(row.path.removeprefix(base)))].append(at)
-    corrections, absent = _read(path, request), []
+    names = ImageNames(rows, base, os.fspath(request.options.root or ""))
+    corrections, absent = _read(path, names, request), []
     changes: dict[int, tuple[_Correction, np.ndarray | None]] = {}
     for correction in corrections:
-        # `audit` puts a quote before a name that a spreadsheet would run as a formula.
-        found = by_name.get(_key(correction.file)) or by_name.get(_key(correction.file.removeprefix("'")), [])
+        found = names.find(correction.file)
         if not found:
             absent.append(correction.file)
-        for at in [at for at in found if rows[at].split == correction.split] or found:
+        found = [at for at in found if rows[at].split == correction.split] or found
+        if len(meant := sorted({rows[at].path for at in found})) > 1:
+            raise DataError(
+                f"{correction.place} has {correction.file}, which may be {meant[0]} or {meant[1]}; write one"
+            )
+        for at in found:
             if not plan.targets.known[at]:  # unlabelled, or dropped by an earlier file
                 continue
             try:
@@ -85,9 +88,9 @@ def _apply(plan: Plan, path: str, base: str, request: Request) -> Plan:
     return plan
 
 
-def _read(path: str, request: Request) -> list[_Correction]:
+def _read(path: str, names: ImageNames, request: Request) -> list[_Correction]:
     """From the first sheet that has the two columns. Lines above the header are a title."""
-    for sheet in (sheet for table in table_files(File(path), request) for sheet in table.sheets()):
+    for sheet in _sheets(File(path), names, request):
         lines = [(0, sheet.headings), *sheet.lines] if sheet.headings else sheet.lines
         start = next((at for at, (_, cells) in enumerate(lines) if {"file", "label"} <= set(map(plain, cells))), None)
         if start is None:
@@ -111,9 +114,11 @@ def _read(path: str, request: Request) -> list[_Correction]:
     raise DataError(f"{path}: it has no columns `file` and `label`, as the CSV of `resattn audit` has")
 
 
-def _key(name: str) -> str:
-    """macOS stores accents apart from their letters, and a table's cells lose the spaces around them."""
-    return unicodedata.normalize("NFC", name).strip()
+def _sheets(file: File, names: ImageNames, request: Request) -> Iterator[Sheet]:
+    if file.suffix in SEPARATED:
+        yield from separated_sheets(file.path, names.on_one_line(read_text(file)))
+    for table in table_files(file, request):
+        yield from table.sheets()
 
 
 def _is_same(label: np.ndarray | None, other: np.ndarray | None) -> bool:

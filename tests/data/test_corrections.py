@@ -10,6 +10,7 @@ from support import TINY, save_photos, write_shapes
 import resattn
 from resattn.data.dataset import open_dataset
 from resattn.data.forms import FORMS
+from resattn.plots.tables import as_csv
 
 HEADER = "file,split,findings,label,prediction,loss,copy_of"
 FILES = ["cat/a.png", "cat/b.png", "cat/=é.png", "dog/c.png", "dog/d.png", "007/e.png"]
@@ -131,3 +132,21 @@ def test_fit_takes_the_csv_that_audit_wrote(cli, shapes, monkeypatch, tmp_path):
         csv.writer(file, delimiter=";").writerows([rows[0].keys(), *(row.values() for row in rows)])
     printed = cli("fit", "photos", "--init-from", "backbone", "--save-dir", "second", "--corrections", "suspects.csv")
     assert "relabels 1 image and drops 0" in printed.out and "0 (20), 1 (20), 2 (20)" in printed.out
+
+
+@pytest.mark.parametrize("spelling", ["{}.png", "./{}.png", "{}", "{}.PNG", "/home/ann/photos/{}.png"])
+def test_an_image_may_be_spelt_as_in_the_label_table(spelling):
+    save_photos("photos/x/a.png", "photos/y/x/a.png", "photos/y/b.png")
+    first, second, third = map(spelling.format, ["x/a", "y/x/a", "y/b"])
+    Path("t.csv").write_text(f"file,label\n{first},cat\n{second},cat\n{third},dog")
+    found = packed("t.csv", f"file,label\n{first},dog", root="photos")
+    assert found == {"photos/x/a.png": "dog", "photos/y/x/a.png": "cat", "photos/y/b.png": "dog"}
+    with pytest.raises(resattn.DataError, match="line 2 has a.png, which may be photos/x/a.png or photos/y/x/a.png"):
+        packed("t.csv", "file,label\na.png,dog", root="photos")
+
+
+@pytest.mark.parametrize("name", ["cat/two\nlines.png", 'cat/a.png\r\n"b",c.png'])
+def test_a_name_may_hold_a_line_break(pets, name):
+    save_photos(f"pets/{name}")
+    text = as_csv(["file", "label", "copy_of"], [[name, "dog", ""], ["cat/b.png", "drop", name]])
+    assert packed("pets", text) == without(AS_FOUND, "cat/b.png") | {name: "dog"}
