@@ -21,6 +21,16 @@ def test_a_run_stored_in_format_1_resumes_and_evaluates(cli):
     assert [record["epoch"] for record in records("more")] == [0, 1]
 
 
+@pytest.mark.parametrize("stored", ["format-1", "format-2-tenth", "format-3"])
+def test_a_stored_run_brings_its_options_and_keeps_its_final_weights(cli, stored):
+    shutil.copytree(ROOT / "tests/stored" / stored, ".", symlinks=True, dirs_exist_ok=True)
+    final = Path("run/last/net.params").read_bytes()
+    cli("train", "--resume", "run")
+    assert len(records("run")) == 1
+    cli("train", "--resume", "run", "--epochs", 4)
+    assert len(records("run")) == 4 and Path("run/checkpoints/epoch-0001/net.params").read_bytes() == final
+
+
 def test_a_study_of_format_1s_options_goes_on(cli):
     shutil.copytree(ROOT / "tests/stored/format-1", ".", symlinks=True, dirs_exist_ok=True)
     options = yaml.safe_load(Path("run/config.yaml").read_text())

@@ -7,13 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from resattn import configs
 from resattn.config.arguments import Parser
 from resattn.config.option import Option, options_of
+from resattn.config.resumed import RUN_FILE, refuse_foreign_code, stored_options
 from resattn.config.settings import Settings
-from resattn.config.yaml_file import read_pairs
+from resattn.config.yaml_file import dump_yaml, read_pairs
 from resattn.errors import EngineError
 from resattn.spelling import normalize_name, suggestion
 
@@ -24,7 +23,7 @@ _OTHER_TRAINERS_NAMES = dict.fromkeys(("lrsteps", "lrdecayepoch", "lrstepepochs"
 
 
 def parse_flags(kind: type[Kind], argv: Sequence[str] | None = None, **defaults: Any) -> Kind:
-    """Flags win over the `--config` file, and that over `defaults`."""
+    """Flags win over the `--config` file, that over the options of a resumed run, and those over `defaults`."""
     flags = read_flags(kind, argv, defaults)
     return configure(kind, flags.pop("config", None), flags, defaults)
 
@@ -42,15 +41,24 @@ def read_flags(kind: type[Settings], argv: Sequence[str] | None, defaults: Mappi
 def configure(
     kind: type[Kind], file: str | Path | None, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
 ) -> Kind:
-    """`given` wins over a YAML file or shipped config, and that over `defaults`."""
+    """`given` wins over a YAML file or shipped config, that over a resumed run's options, and those over `defaults`."""
     given, recipe = (read_keywords(kind, each or {}) for each in (given, defaults))
     path = _locate(str(file)) if file else None
-    stored = _read_config(path, kind) if path else {}
-    below = overlay(kind, recipe, stored)
-    if path and path.resolve().parent == _SHIPPED:
-        recipe, stored = below, {}
+    in_file = _read_config(path, kind) if path else {}
+    below = overlay(kind, recipe, in_file)
     values = overlay(kind, below, given)
-    return kind(**values, typed=frozenset(values.keys() & {*stored, *given}), recipe=recipe)
+    typed, fixed = {*in_file, *given}, set()
+    if path and path.resolve().parent == _SHIPPED:
+        # It must agree with a resumed run, but does not change that run's length or batch size.
+        recipe, typed, fixed = below, {*given}, {name for name in in_file if not options_of(kind)[name].may_change}
+    source, stored = stored_options(values.get("save_dir", ""), values.get("resume", ""))
+    if not source:
+        return kind(**values, typed=frozenset(values.keys() & typed), recipe=recipe)
+    asked = {name: value for name, value in values.items() if name in typed | fixed | {"save_dir", "resume"}}
+    values = overlay(kind, _read_stored(source, stored, kind), asked)
+    restored = frozenset(values.keys() - asked.keys())
+    refuse_foreign_code(source, {name: values[name] for name in restored})
+    return kind(**values, typed=restored | (asked.keys() & typed), recipe=recipe, restored=restored)
 
 
 def overlay(kind: type[Settings], below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
@@ -86,7 +94,10 @@ def read_by_option(path: Path, kind: type[Settings]) -> list[tuple[Option, Any]]
 
 def to_dict(config: Settings) -> dict[str, Any]:
     """The options for YAML or JSON. The run's folder is left out, so that the result can start a new run."""
-    values = {name: getattr(config, name) for name in options_of(type(config)) if name not in ("save_dir", "resume")}
+    left_out = ["save_dir", "resume"]
+    if config.save_dir and config.changes("log_dir") and _is_within(config.log_dir, config.save_dir):
+        left_out.append("log_dir")
+    values = {name: getattr(config, name) for name in options_of(type(config)) if name not in left_out}
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
@@ -99,15 +110,31 @@ def to_yaml(config: Settings) -> str:
     return dump_yaml(to_dict(config))
 
 
-def dump_yaml(values: Any) -> str:
-    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
+def _is_within(path: str, folder: str) -> bool:
+    return Path(path).resolve().is_relative_to(Path(folder).resolve())
 
 
 def _read_config(path: Path, kind: type[Settings]) -> dict[str, Any]:
     try:
-        return read_pairs_as_options(read_pairs(path), kind)
+        return _without_another_runs_folder(read_pairs_as_options(read_pairs(path), kind))
     except EngineError as error:
         raise EngineError(f"{path}: {error}") from None
+
+
+def _read_stored(source: Path, stored: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
+    """A program with fewer options leaves the others aside."""
+    known = options_of(kind).keys() - {"save_dir", "resume"}
+    try:
+        return _without_another_runs_folder(read_keywords(kind, {name: stored[name] for name in known & stored.keys()}))
+    except EngineError as error:
+        raise EngineError(f"{source}: {error}") from None
+
+
+def _without_another_runs_folder(values: dict[str, Any]) -> dict[str, Any]:
+    """The runs of grids and studies used to store their own folder as `log_dir`."""
+    if "log_dir" in values and not values.get("save_dir") and Path(values["log_dir"], RUN_FILE).exists():
+        del values["log_dir"]
+    return values
 
 
 def read_pairs_as_options(pairs: Iterable[Sequence[Any]], kind: type[Settings]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Settings:
     device: str = option("auto", "Run", "auto, cpu or gpu:N", may_change=True)
     log_dir: str = option("./logs", "Run", "the folder for the log, which rank 0 writes", may_change=True)
     save_dir: str = option("", "Run", "the folder for checkpoints and metrics; by default a new runs/<log name>", may_change=True)
-    resume: str = option("", "Run", "resume the run in --save-dir, or resume from the given checkpoint", auto="last", may_change=True)
+    resume: str = option("", "Run", "resume the run in --save-dir, or the given run or checkpoint, with its stored options", auto="last", may_change=True)
     init_from: str = option("", "Run", "take the initial weights from this run, checkpoint, .params file or folder of export --format torch")
     tensorboard: bool = option(True, "Run", "write TensorBoard events", may_change=True)
     profile: bool = option(False, "Run", "profile a few steps, and log the time of each phase", may_change=True)
@@ -104,6 +104,7 @@ class Settings:
     # Where the values came from: the names that the user set, and what a shipped config or a program proposed.
     typed: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     recipe: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    restored: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # of `typed`: by --resume
 
     def __post_init__(self) -> None:
         self._read_values()
@@ -128,6 +129,15 @@ class Settings:
     def is_given(self, name: str) -> bool:
         """Whether the user chose this value, so that it must be either used or refused."""
         return name in self.typed or (self.changes(name) and getattr(self, name) != self.recipe.get(name))
+
+    def restore(self, stored: Mapping[str, Any]) -> None:
+        """Take a resumed run's options, except those that this process was given.
+
+        In place, since a worker learns them only from rank 0, when its program already holds these settings.
+        """
+        taken = {name: value for name, value in stored.items() if name not in self.typed - self.restored}
+        vars(self).update(taken, typed=self.typed.union(taken), restored=frozenset(taken))
+        self.__post_init__()
 
     def _read_values(self) -> None:
         vars(self).update({name: each.read(getattr(self, name)) for name, each in options_of(type(self)).items()})

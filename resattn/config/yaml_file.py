@@ -29,6 +29,10 @@ def read_pairs(path: Path, levels: int = _MOST_LEVELS) -> list[list[Any]]:
         raise EngineError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
+def dump_yaml(values: Any) -> str:
+    return yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
 class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """YAML would keep the last of two equal keys in silence."""

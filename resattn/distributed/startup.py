@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 import mxnet as mx
 
+from resattn.config.resumed import newest_checkpoint
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.watchdog import Watchdog
@@ -29,11 +30,18 @@ def open_cluster(settings: Settings) -> Iterator[Cluster]:
         raise EngineError("--float16 needs a GPU: MXNet has no float16 convolution for CPUs")
     if settings.cuda_graphs and device.device_type == "cpu":
         raise EngineError("--cuda-graphs needs a GPU")
-    mx.random.seed(settings.seed)
     joined = _join_byteps(device) if os.environ.get("DMLC_ROLE") == "worker" else nullcontext(Cluster(device))
-    graphs = _cuda_graphs() if settings.cuda_graphs else nullcontext()
-    with graphs, joined as cluster:
-        yield cluster
+    with joined as cluster:
+        if cluster.size > 1:  # only rank 0 need see the run that is resumed
+            settings.restore(cluster.broadcast_json(lambda: _restored_options(settings)))
+        mx.random.seed(settings.seed)
+        with _cuda_graphs() if settings.cuda_graphs else nullcontext():
+            yield cluster
+
+
+def _restored_options(settings: Settings) -> dict[str, object]:
+    newest_checkpoint(settings.save_dir, settings.resume)  # a wrong path is named before default options fail
+    return {name: getattr(settings, name) for name in settings.restored}
 
 
 @contextmanager

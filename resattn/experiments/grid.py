@@ -20,6 +20,7 @@ from resattn.errors import EngineError
 from resattn.experiments.grid_file import GridFile
 from resattn.experiments.run_cost import mean_cost
 from resattn.experiments.trial import EARLIER_SPLIT, TrialError, has_earlier_split, is_same_data, run_trial
+from resattn.loop.global_batch import StoredBatch
 from resattn.loop.graph_digest import digest_of_checkpoint, digest_of_new_run
 from resattn.net.errors import NetError
 from resattn.plots.history import read_history
@@ -125,8 +126,10 @@ def _refuse_another_run(run: GridRun) -> None:
     if not (info := peek_json(last)):
         return
     known, changes = options_of(Config), []
+    batch_size, accumulate = StoredBatch.of(info).first  # another launcher may have divided the batch otherwise
+    stored = info["options"] | {"batch_size": batch_size, "accumulate": accumulate}
     for name, value in to_dict(run.config).items():
-        was, now = (known[name].show(each) for each in (info["options"].get(name, known[name].default), value))
+        was, now = (known[name].show(each) for each in (stored.get(name, known[name].default), value))
         if name not in _MAY_CHANGE and was != now:
             changes.append(f"{known[name].flag} was {was} and is {now}")
     if not is_same_data(run.dataset, info) and not has_earlier_split(run.dataset, run.folder):

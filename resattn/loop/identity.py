@@ -12,6 +12,7 @@ from resattn.config.option import options_of
 from resattn.config.parsing import to_dict
 from resattn.config.settings import Settings
 from resattn.errors import EngineError
+from resattn.loop.global_batch import StoredBatch
 from resattn.loop.graph_digest import GRAPH_DIGEST, digest_of_checkpoint
 from resattn.loop.run_info import RunInfo
 from resattn.loop.task import Task
@@ -32,7 +33,7 @@ class Identity:
             self._refuse(self._changed_options(resumed.info) or self._changed_fingerprints(resumed.info))
             if digest_of_checkpoint(resumed.path) not in (None, info.code_digest):
                 self._refuse(["the net's graph has changed, or a loss of your own, or the teacher"])
-            self._refuse(self._changed_length(resumed.info))
+            self._refuse(self._changed_batch(resumed.info) + self._changed_length(resumed.info))
             self._verified_checksums()
 
     def to_dict(self) -> dict[str, Any]:
@@ -40,6 +41,7 @@ class Identity:
             "identity": self._fingerprints(),
             "contents": self._verified_checksums(),
             "batch": self._batch(),
+            "first_batch": StoredBatch.of(self._resumed.info).first if self._resumed else self._batch(),
         }
         if self._info.code_digest:
             stored[GRAPH_DIGEST] = self._info.code_digest
@@ -85,12 +87,20 @@ class Identity:
             changes.append("the classes of the data (--data) have changed")
         return changes
 
+    def _changed_batch(self, info: dict[str, Any]) -> list[str]:
+        stored, (batch_size, accumulate) = StoredBatch.of(info), self._batch()
+        if self._settings.legacy_scaling and stored.workers != self._workers:
+            return [f"--legacy-scaling ties --lr and --wd to the number of workers, which was {stored.workers}"]
+        if stored.total == batch_size * accumulate * self._workers:
+            return []
+        before = " x ".join(map(str, (*stored.last, stored.workers)))
+        return [
+            f"--batch-size x --accumulate x workers was {before} and is {batch_size} x {accumulate} x {self._workers}, "
+            f"which changes the global batch size; {stored.remedy(batch_size, self._workers)}"
+        ]
+
     def _changed_length(self, info: dict[str, Any]) -> list[str]:
         changes, now = [], to_dict(self._settings)
-        keeps_global_batch = np.prod(info["batch"]) * info["workers"] == np.prod(self._batch()) * self._workers
-        if info["batch"] != self._batch() and not keeps_global_batch:
-            before, after = (" x ".join(map(str, batch)) for batch in (info["batch"], self._batch()))
-            changes.append(f"--batch-size x --accumulate was {before} and is {after}, which changes the global batch")
         steps = info["run"]["first_steps_per_epoch"]
         lengths = [options["steps"] or options["epochs"] * steps for options in (info["options"], now)]
         if lengths[1] < lengths[0]:

@@ -13,7 +13,7 @@ from shlex import quote
 from mxnet.gluon.parameter import DeferredInitializationError
 
 from resattn.config.option import flag_of
-from resattn.config.parsing import to_dict
+from resattn.config.parsing import to_dict, with_proposals
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError, Stopped
@@ -72,6 +72,7 @@ class Run:
     """Enter it, and call `hybridize`, `broadcast_weights`, `restore` and `train` in this order, on every rank."""
 
     def __init__(self, task: Task, settings: Settings, cluster: Cluster, info: RunInfo) -> None:
+        settings = _without_replaced_options(task, settings)
         _check_runnable(task, settings, cluster, info)
         self._task, self._settings, self._cluster, self._info = task, settings, cluster, info
         self._monitor = Monitor(task.metrics, settings)
@@ -110,6 +111,10 @@ class Run:
 
     def restore(self, updater: Updater) -> Progress:
         """Load the checkpoint to resume from, if there is one. Only then is the run's length in steps known."""
+        if not updater.updates_all_of(self._task.net):
+            raise EngineError("the Task's net has parameters that the Updater's net lacks; give both the same net")
+        if self._task.optimizer:
+            updater.use_optimizer(self._task.optimizer)
         self._checkpointer = Checkpointer(
             self._task, self._info, self._settings, self._cluster, updater, self._folder, self._identity
         )
@@ -117,8 +122,11 @@ class Run:
         return self._state.progress
 
     def train(self, network: Network, updater: Updater, schedule: Callable[[int], float]) -> Result:
-        """Run the loop to the end. `schedule` gives the learning rate of each step."""
+        """Run the loop to the end. `schedule` gives the learning rate of each step, unless the task has its own."""
         state, folder, cluster = self._state, self._folder, self._cluster
+        if lr_factor := self._task.schedule:
+            lr = peak_lr(self._settings, self._task.batch_size, cluster.size)
+            schedule = lambda step: lr * float(lr_factor(replace(state.progress, step=step)))  # noqa: E731
         log, phases, callbacks = self._open_logs(folder) if folder else (None, PhaseMarker(), [])
         save_dir, log_path = cluster.broadcast_json(lambda: [str(folder.path), str(folder.log)] if folder else [])
         try:
@@ -158,6 +166,9 @@ class Run:
         log = TextLog(folder.log, task.metrics, self._monitor, settings.log_period)
         if not folder.resume_from:
             log.write_header(settings, self._info.notes, count_trainable(task.net))
+        elif (before := folder.resume_from.info["workers"]) != self._cluster.size:
+            divided = f"a batch size of {task.batch_size} with --accumulate {settings.accumulate}"
+            log.write(f"The number of workers was {before}; {divided} keeps the global batch size")
         log.write_batch_size(task, settings, self._cluster.size, folder.notes)
         phases = (
             Profiler(folder.path / "profile.json", log.write, state.progress) if settings.profile else PhaseMarker()
@@ -178,14 +189,12 @@ def train_task(
     info: RunInfo | None = None,
     network: Network | None = None,
 ) -> Result:
-    """A whole run, with the task's own optimizer and schedule where it has them."""
+    """A whole run."""
     with Run(task, settings, cluster, info or RunInfo(code_digest=digest_of_net(task.net))) as run:
         network = network or run.hybridize()
         run.broadcast_weights(initialize)
         updater = Updater(task.net, settings, cluster, make_optimizer=task.optimizer)
         progress, lr = run.restore(updater), peak_lr(settings, task.batch_size, cluster.size)
-        if lr_factor := task.schedule:
-            return run.train(network, updater, lambda step: lr * float(lr_factor(replace(progress, step=step))))
         schedule = LRSequential([warmup(settings, lr, progress), decay(settings, lr, progress)])
         return run.train(network, updater, schedule)
 
@@ -197,10 +206,17 @@ def _check_runnable(task: Task, settings: Settings, cluster: Cluster, info: RunI
         raise EngineError(
             f"--accumulate {settings.accumulate} is more than an epoch's {task.batches_per_epoch} batches"
         )
+
+
+def _without_replaced_options(task: Task, settings: Settings) -> Settings:
+    """What the task's own optimizer or schedule replaces is refused from the user, and dropped from a recipe."""
+    defaults = {}
     for own, replaced in _OPTIONS_REPLACED_BY_TASK.items():
-        changed = [name for name in replaced if settings.changes(name)]
-        if changed and getattr(task, own):
-            raise EngineError(f"{flag_of(changed[0])} has no effect, since this program has its own {own}")
+        for name in filter(settings.changes, replaced if getattr(task, own) else ()):
+            if settings.is_given(name):
+                raise EngineError(f"{flag_of(name)} has no effect, since this program has its own {own}")
+            defaults[name] = getattr(Settings, name)
+    return with_proposals(settings, defaults, {}) if defaults else settings
 
 
 def _prepare_net(task: Task, settings: Settings) -> None:

@@ -7,25 +7,25 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from resattn.checkpoint import (
     STORE,
     Checkpoint,
     DamagedError,
-    find_checkpoint,
     list_checkpoints,
     peek_json,
     read_checkpoint,
     user_files,
 )
-from resattn.config.parsing import dump_yaml, to_yaml
+from resattn.config.parsing import to_yaml
+from resattn.config.resumed import CONFIG as CONFIG
+from resattn.config.resumed import RUN_FILE as RUN_FILE
+from resattn.config.resumed import SECOND_CONFIG, folder_and_origin, is_our_config, newest_checkpoint
 from resattn.config.settings import Settings
 from resattn.data.files import atomic_replace, remove, replace_file, sync_folder
 from resattn.errors import EngineError
@@ -33,7 +33,7 @@ from resattn.launch.protocol import JOB, RESTART
 from resattn.metrics_file import METRICS, MetricsFile
 
 RUNS = Path("runs")
-RUN_FILE, LOG_COPY, CONFIG = "run.json", "log.txt", "config.yaml"
+LOG_COPY = "log.txt"
 _LINKS = ("best", "last")
 
 
@@ -44,7 +44,7 @@ class RunFolder:
         self._settings = settings
         self._stem = f"{name}_{time.strftime('%Y%m%d%H%M')}"
         self.notes: list[str] = []
-        path, origin = _folder_and_origin(settings)
+        path, origin = folder_and_origin(settings.save_dir, settings.resume)
         continuing = bool(settings.resume) and origin is None
         if restarted := _folder_of_restarted_job(path):
             path, continuing = restarted, True
@@ -124,8 +124,8 @@ class RunFolder:
 
     def _write_config(self) -> None:
         path = self.path / CONFIG
-        if path.exists() and not ((self.path / RUN_FILE).exists() and _is_our_config(path)):
-            path = self.path / f"run-{CONFIG}"
+        if path.exists() and not ((self.path / RUN_FILE).exists() and is_our_config(path)):
+            path = self.path / SECOND_CONFIG
             self.notes.append(f"{self.path / CONFIG} is your own, so this run's options are in {path.name}")
         replace_file(path, to_yaml(self._settings).encode())
 
@@ -171,13 +171,13 @@ class RunFolder:
         sync_folder(self.path)
 
     def _prune(self) -> None:
-        """Keep the periodic ones, and the newest two with their best, in case the newest is damaged."""
+        """Keep the periodic ones. Keep each final one, and the newest two in case one is damaged, with their best."""
         infos = {path: peek_json(path) for path in list_checkpoints(self.path)}
-        newest = list(infos)[-2:]
+        kept = [*list(infos)[-2:], *(path for path, info in infos.items() if _is_final(info))]
         periodic = [path for path, info in infos.items() if info.get("periodic", True)][-self._settings.keep_last :]
-        bests = {infos[path].get("run", {}).get("best_checkpoint") for path in newest}
+        bests = {infos[path].get("run", {}).get("best_checkpoint") for path in kept}
         for path in infos:
-            if path not in newest + periodic and path.name not in bests:
+            if path not in kept + periodic and path.name not in bests:
                 self._move_user_files_out(path)
                 path.rename(path.with_name(f".{path.name}.old"))  # so that a half-deleted one is never found
         for path in [*self._store.glob(".epoch-*.old"), *self._store.glob(".epoch-*.part")]:
@@ -220,27 +220,13 @@ class RunFolder:
 
 def is_run_file(path: Path) -> bool:
     """Whether a run writes a file of this name into its folder."""
-    names = STORE, RUN_FILE, METRICS, CONFIG, f"run-{CONFIG}", *_LINKS
+    names = STORE, RUN_FILE, METRICS, CONFIG, SECOND_CONFIG, *_LINKS
     return path.name in names or path.name.startswith("events.out.tfevents.") or path.match("unknown-*.safetensors")
 
 
 def resumed_checkpoint(settings: Settings) -> Path | None:
     """The newest checkpoint of the run that these settings resume, before its folder is claimed."""
-    path, origin = _folder_and_origin(settings)
-    saved = list_checkpoints(path) if path and settings.resume else []
-    return next(filter(peek_json, reversed(saved)), origin)
-
-
-def _folder_and_origin(settings: Settings) -> tuple[Path | None, Path | None]:
-    """The run's folder, if one is named, and the checkpoint to branch off from, if any."""
-    path = Path(settings.save_dir) if settings.save_dir else None
-    if settings.resume in ("", "last"):
-        return path, None
-    given = Path(settings.resume)
-    run = given.parent if given.name == "last" else given
-    if (run / RUN_FILE).exists() and (path is None or path.resolve() == run.resolve()):
-        return run, None
-    return path, find_checkpoint(given, "last")
+    return newest_checkpoint(settings.save_dir, settings.resume)
 
 
 def _folder_of_restarted_job(named: Path | None) -> Path | None:
@@ -251,9 +237,9 @@ def _folder_of_restarted_job(named: Path | None) -> Path | None:
     return next((path for path in candidates if peek_json(path, RUN_FILE).get("job") == os.environ[JOB]), None)
 
 
-def _is_our_config(path: Path) -> bool:
-    """Whether the file is as `to_yaml` wrote it, so that nothing of the user's is in it."""
-    with suppress(yaml.YAMLError, ValueError, RecursionError):
-        text = path.read_text(encoding="utf-8")
-        return text.startswith("seed: ") and dump_yaml(yaml.safe_load(text)) == text
-    return False
+def _is_final(info: dict[str, Any]) -> bool:
+    """Whether the run had finished at this checkpoint, even if it has been extended since."""
+    if "run" not in info:
+        return False
+    state, patience = info["run"], info["options"]["early_stop"]
+    return bool(state["step"] >= state["total_steps"] or 0 < patience <= state["since_best"])

@@ -53,12 +53,25 @@ class Updater:
         optimizer = make_optimizer() if make_optimizer else optimizers.make_optimizer(settings, buckets, cluster.size)
         self._trainer = cluster.make_trainer(masters, optimizer, settings.compression, settings.topk_share)
         self._optimizer = BucketOptimizer(optimizer, buckets, by_parameter=make_optimizer is not None)
+        self._make_optimizer = make_optimizer
         self._grad_scaler = GradScaler(scaler, cluster.device) if scaler else None
         self._statistics = RunningStats(net, self._gradients)
         self._averages = [weights.copy() for weights in self._weights] if settings.ema else []
         self._average_statistics = self._statistics.read() if settings.ema and self._statistics else None
         self._batches = 0
         self._copy_to_net()
+
+    def use_optimizer(self, make_optimizer: Callable[[], mx.optimizer.Optimizer]) -> None:
+        """Before the first update. The trainer stays, since it only exchanges gradients."""
+        if self._make_optimizer is None:
+            self._optimizer = BucketOptimizer(make_optimizer(), self._buckets, by_parameter=True)
+            self._make_optimizer = make_optimizer
+        elif self._make_optimizer != make_optimizer:
+            raise EngineError("the Task and the Updater each have an optimizer of their own; give one")
+
+    def updates_all_of(self, net: Block) -> bool:
+        held = {parameter for bucket in self._buckets for parameter in bucket.members.values()}
+        return all(each in held or each.grad_req == "null" for each in net.collect_params().values())
 
     def backward(self, losses: NDArray) -> None:
         """Add these losses' part of the global batch's mean gradient to the coming update."""

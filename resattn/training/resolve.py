@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from resattn.checkpoint import peek_json
 from resattn.config.option import flag_of
 from resattn.config.parsing import with_proposals
 from resattn.config.train_config import Config
@@ -14,6 +15,8 @@ from resattn.data.dataset import Dataset
 from resattn.data.pipeline import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
+from resattn.loop.global_batch import StoredBatch
+from resattn.loop.run_folder import resumed_checkpoint
 from resattn.net.architecture import Architecture
 from resattn.objectives.objective import Objective
 from resattn.objectives.registry import LOSS_OPTIONS, objective_for
@@ -27,6 +30,7 @@ _SMALL_ONLY, _PHOTO_ONLY = ("shift", "shift_fill"), ("val_ratio", "crop_scale", 
 
 def resolve(config: Config, dataset: Dataset, cluster: Cluster) -> tuple[Config, ModelSpec]:
     """The options as the run stores them, and the model that they describe."""
+    config = replace(config, **cluster.broadcast_json(lambda: _same_global_batch(config, cluster.size)))
     origin = Origin(**cluster.broadcast_json(lambda: vars(find_origin(config, _is_photo(config.form, dataset)))))
     if config.pretrained:
         _refuse_other_normalisation(config, origin)
@@ -61,6 +65,18 @@ def resolve(config: Config, dataset: Dataset, cluster: Cluster) -> tuple[Config,
 
 def keeps_head(config: Config, objective: Objective, before: ModelSpec) -> bool:
     return not config.new_head and (before.objective.name, before.objective.names) == (objective.name, objective.names)
+
+
+def _same_global_batch(config: Config, workers: int) -> dict[str, Any]:
+    """For a run that resumes on another number of workers. `Identity` refuses what this cannot mend."""
+    resumed = resumed_checkpoint(config)
+    if not resumed or "batch" not in (info := peek_json(resumed)):
+        return {}
+    stored, asked = StoredBatch.of(info), (config.batch_size, config.accumulate)
+    if math.prod(asked) * workers == stored.total or asked not in (stored.last, stored.first):
+        return {}
+    batch_size, accumulate = stored.divided_among(workers) or asked
+    return {"batch_size": batch_size, "accumulate": accumulate}
 
 
 def _unused(config: Config, proposals: dict[str, Any], names: Sequence[str], reason: str) -> dict[str, Any]:

@@ -112,13 +112,14 @@ def test_faults_signals_and_other_worker_counts(shapes, train, cli):
 
     train("alone", *flags, "--resume", run / "last", "-b", 16)
     assert [(r["epoch"], r["lr"]) for r in records("alone")] == [(r["epoch"], r["lr"]) for r in records("whole")]
-    train("slower", *flags, "--resume", run / "last")
-    assert [r["epoch"] for r in records("slower")] == list(range(14)) and records("slower")[-1]["step"] == 14 * 12
+    cli("train", "--config", run / "config.yaml", "--device", "cpu", "--save-dir", "kept", "--resume", run / "last")
+    assert [(r["step"], r["lr"]) for r in records("kept")] == [(r["step"], r["lr"]) for r in records("whole")]
+    assert "Batch size: 16 Num GPU: 1" in log_of("kept")
 
-    # Rank 1 runs elsewhere, and so cannot see the run's folder.
+    # Rank 1 runs elsewhere, and so cannot see the run's folder or its options.
     Path("elsewhere").mkdir()
     apart = ["sh", "-c", f'[ {RANK} = 0 ] || cd elsewhere; exec "$@"', "-"]
-    execute(*TWO, *apart, *TRAIN, *TINY, *flags, "--resume", run)
+    execute(*TWO, *apart, *TRAIN, "--resume", run)
     assert outcome(run) == outcome("whole") and not list(Path("elsewhere").iterdir())
 
     shared = json.loads(execute(*TWO, BIN / "resattn", "evaluate", "whole/last", "--json"))

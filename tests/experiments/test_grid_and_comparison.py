@@ -147,6 +147,7 @@ def test_a_grid_gives_the_runs_that_train_gives_and_repeats_none(cli, refusal, g
     file = grid("epochs: 2\nwarmup_epochs: 0\nseeds: [2]\nvariants: {base: {batch_size: 32}}")
     first = cli("tune", "--grid", file).out
     assert outcome("runs/g/base-seed2") == outcome(runs / "base-seed2")
+    assert "log_dir" not in Path("runs/g/base-seed2/config.yaml").read_text()
     Path("runs/g/base-seed2/console.txt").unlink()
     assert cli("tune", "--grid", file).out == first and not Path("runs/g/base-seed2/console.txt").exists()
     assert "base-seed2: --lr was 0.02 and is 0.5" in refusal("tune", "--grid", file, "--lr", 0.5)

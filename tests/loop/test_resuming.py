@@ -68,7 +68,10 @@ def test_another_run_is_refused_by_name_and_nothing_is_touched(train, cli, shape
         (["--resume", "r/checkpoints/epoch-0001"], "it holds a run's checkpoints"),
         (["--resume", "--lr", 0.5, "--mix-up"], "--lr was 0.02 and is 0.5; --mix-up was 0 and is 1"),
         (["--resume", "--epochs", 1], "--epochs may grow and not shrink"),
-        (["--resume", "-b", 4], "--batch-size x --accumulate was 8 x 1 and is 4 x 1"),
+        (
+            ["--resume", "-b", 4],
+            "was 8 x 1 x 1 and is 4 x 1 x 1, which changes the global batch size; --accumulate 2 would",
+        ),
         (["--resume", "--data", "other"], "the training data (--data) has changed"),
     ]:
         assert message in train("r", *flags, status=2).err

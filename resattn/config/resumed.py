@@ -1,0 +1,84 @@
+"""The run that `--resume` names, and the options that it has stored."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
+from resattn.config.option import flag_of
+from resattn.config.yaml_file import dump_yaml
+from resattn.data.record_files import has_records
+from resattn.errors import EngineError
+from resattn.net.registry import is_own
+
+RUN_FILE, CONFIG = "run.json", "config.yaml"
+SECOND_CONFIG = f"run-{CONFIG}"  # where the user has a config.yaml in the run's folder
+
+
+def folder_and_origin(save_dir: str, resume: str) -> tuple[Path | None, Path | None]:
+    """The run's folder, if one is named, and the checkpoint to branch off from, if any."""
+    path = Path(save_dir) if save_dir else None
+    if resume in ("", "last"):
+        return path, None
+    given = Path(resume)
+    run = given.parent if given.name == "last" else given
+    if (run / RUN_FILE).exists() and (path is None or path.resolve() == run.resolve()):
+        return run, None
+    return path, find_checkpoint(given, "last")
+
+
+def newest_checkpoint(save_dir: str, resume: str) -> Path | None:
+    path, origin = folder_and_origin(save_dir, resume)
+    saved = list_checkpoints(path) if path and resume else []
+    return next(filter(peek_json, reversed(saved)), origin)
+
+
+def stored_options(save_dir: str, resume: str) -> tuple[Path | None, dict[str, Any]]:
+    """The checkpoint or file that holds the resumed run's options, and these. A new run has neither."""
+    if not resume:
+        return None, {}
+    try:
+        folder, _ = folder_and_origin(save_dir, resume)
+        checkpoint = newest_checkpoint(save_dir, resume)
+    except EngineError:
+        if os.environ.get("DMLC_ROLE") == "worker":  # only rank 0 need see the run, and the ranks are not known yet
+            return None, {}
+        raise
+    if checkpoint:
+        return checkpoint, _options_of_checkpoint(checkpoint)
+    if folder and (folder / RUN_FILE).exists():  # it was killed before its first save
+        for path in folder / SECOND_CONFIG, folder / CONFIG:
+            if is_our_config(path):
+                return path, yaml.safe_load(path.read_bytes())
+    return None, {}
+
+
+def refuse_foreign_code(source: Path, taken: dict[str, Any]) -> None:
+    """A run that came from elsewhere must not choose a file to execute."""
+    run = source.parent if source.is_file() else source.parent.parent
+    if peek_json(run, RUN_FILE).get("folder") == str(run.resolve()):
+        return
+    if flags := [f"{flag_of(name)} {taken[name]}" for name in ("model", "loss") if is_own(taken.get(name, ""))]:
+        cause = "this run was made in another folder, and names code to execute"
+        raise EngineError(f"{source}: {cause}; if you trust that code, add {' '.join(flags)}")
+
+
+def is_our_config(path: Path) -> bool:
+    """Whether the file is as a run wrote it, so that nothing of the user's is in it."""
+    with suppress(FileNotFoundError, yaml.YAMLError, ValueError, RecursionError):
+        text = path.read_text(encoding="utf-8")
+        return text.startswith("seed: ") and dump_yaml(yaml.safe_load(text)) == text
+    return False
+
+
+def _options_of_checkpoint(checkpoint: Path) -> dict[str, Any]:
+    info = peek_json(checkpoint)
+    options = info.get("options", {})
+    if "data" not in info:
+        return options
+    # The working directory may be another, and `fit` packs into the run's folder, which may have moved.
+    places = options["data"], info["data"], str(checkpoint.parent.parent / "data" / Path(info["data"]).name)
+    return options | {"data": next(filter(has_records, places), options["data"])}
