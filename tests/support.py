@@ -24,6 +24,8 @@ TRAIN = [sys.executable, str(ROOT / "train_cifar.py")]
 TINY = "--model attention_mini --width 0.1 -b 8 -j 1 --epochs 2 --warmup-epochs 0 --lr 0.02 --tensorboard 0 --device cpu".split()
 # For a test that needs the shapes learnt. A batch of 8 often lacks a class, and BatchNorm then shifts the others' colours.
 LEARN = "-b 16 --shift 0 --epochs 6".split()
+# The same, where the tiny attention net is too erratic: for real numbers, and for the features of unknown images.
+PLAIN = [*LEARN, "--model", str(ROOT / "tests/plain_net.py"), *"--width 1 --optimizer adam --lr 0.02".split()]
 # On a GPU host, conftest.py makes `--device auto` mean the CPU, except for the workers that `start` launches.
 GPUS = stack.visible_gpus()
 WORKERS_DEVICE = "gpu:0" if GPUS else "cpu"

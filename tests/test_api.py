@@ -174,6 +174,7 @@ def test_a_task_may_bring_its_optimizer_and_schedule():
             fit_with("refused", replace(SHORT, **option), **own)
 
 
+@pytest.mark.learns
 def test_a_task_starts_from_a_checkpoint_and_validates_before_its_first_step():
     fit_with("first", replace(SHORT, monitor="loss"))
     result = fit_with(

@@ -91,6 +91,7 @@ def test_commands_are_shown_with_their_own_flags(page):
     ]
 
 
+@pytest.mark.learns
 def test_the_examples_of_the_library_run(shapes, monkeypatch, capsys):
     own_loop, own_task = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
     monkeypatch.setattr("sys.argv", ["example.py", "--lr", "0.001"])

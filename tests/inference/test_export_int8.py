@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import TINY, write_shapes
+from support import LEARN, PLAIN, TINY, write_shapes
 
 import resattn
 from resattn.inference import export_int8
@@ -21,7 +21,8 @@ from resattn.tools.__main__ import run
 
 
 def train_on(data, folder, *flags):
-    assert run("train", [*TINY, *map(str, ["--data", data, "--save-dir", folder, "--log-dir", folder, *flags])]) == 0
+    places = "--data", data, "--save-dir", folder, "--log-dir", folder
+    assert run("train", [*TINY, *LEARN, *map(str, [*places, *flags])]) == 0
     return folder
 
 
@@ -39,6 +40,7 @@ def row(printed, name):
     return next(line for line in printed.splitlines() if line.startswith(name))
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("method", ["weights", "static"])
 def test_the_printed_size_and_score_are_those_of_the_file(cli, shapes, trained, method):
     model, files = resattn.load(trained), sorted(shapes.parent.glob("images/test/*/*.png"))
@@ -47,13 +49,14 @@ def test_the_printed_size_and_score_are_those_of_the_file(cli, shapes, trained, 
     for name, path in ("float32", Path("float.onnx")), (f"int8 {method}", Path("model.onnx")):
         accuracy = np.mean(outputs_of(path, model, files).argmax(axis=1) == [int(file.parent.name) for file in files])
         assert f"{path.stat().st_size / 1e6:.2f} MB" in row(printed, name)
-        assert f"accuracy {accuracy:.4f}" in row(printed, name) and accuracy > 0.6
+        assert f"accuracy {accuracy:.4f}" in row(printed, name) and accuracy > 0.9
     assert "score on 31 test images" in printed
     assert Path("model.onnx").stat().st_size < 0.6 * Path("float.onnx").stat().st_size
     onnx.checker.check_model("model.onnx")
     assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
 
 
+@pytest.mark.learns
 def test_the_script_runs_an_int8_model_that_preprocesses(shapes, trained, capsys):
     model, image = resattn.load(trained), shapes.parent / "images/test/2/0.png"
     _, script = model.export("m.onnx", preprocess=True, int8=True)
@@ -63,6 +66,7 @@ def test_the_script_runs_an_int8_model_that_preprocesses(shapes, trained, capsys
     assert (int(name), float(probability)) == (expected.argmax(), pytest.approx(expected.max(), abs=0.02))
 
 
+@pytest.mark.learns
 def test_static_quantisation_is_chosen_only_if_it_is_faster_and_close(cli, trained, monkeypatch):
     def is_static(proto):
         return any(node.op_type == "QuantizeLinear" for node in proto.graph.node)
@@ -74,6 +78,7 @@ def test_static_quantisation_is_chosen_only_if_it_is_faster_and_close(cli, train
         assert is_static(onnx.load("model.onnx")) == expected
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("task", ["classes", "grades", "tags", "numbers"])
 def test_each_kind_of_target_is_refused_when_its_score_drops(cli, refusal, shapes, task, monkeypatch):
     cells = {"tags": ["a|b", "b|c", "c"], "numbers": ["1000", "2000", "3000"]}.get(task, "012")
@@ -81,11 +86,11 @@ def test_each_kind_of_target_is_refused_when_its_score_drops(cli, refusal, shape
     Path("t.csv").write_text("file,label\n" + "".join(f"{file},{cells[int(file.parent.name)]}\n" for file in files))
     kind = {"tags": "multilabel", "numbers": "regression"}.get(task)
     resattn.pack("set", "t.csv", num_thread=1, val_fraction=0.25, **({"task": kind} if kind else {}))
-    folder = train_on("set", "run", "--epochs", 4, *(["--loss", "mse", "--lr", 0.005] if task == "grades" else []))
+    folder = train_on("set", "run", *PLAIN, *(["--loss", "mse"] if task == "grades" else []))
     cli("export", folder, "--int8", "--int8-method", "weights", "--max-drop", 0.05)
     model, kept = resattn.load(folder), Path("model.onnx").read_bytes()
     difference = (outputs_of("model.onnx", model, files) - model.predict(files)) / model.objective.unit
-    assert np.abs(difference).mean() < 0.04 and np.abs(difference).max() < 0.2
+    assert np.abs(difference).max() < 0.1
 
     def zeroed(proto):
         for tensor in (result := quantize_weights(proto)).graph.initializer:

@@ -94,6 +94,7 @@ def write_unusual_files():
     return sorted(Path("odd").iterdir())
 
 
+@pytest.mark.learns
 def test_unusual_files_get_predicts_outputs(cli, shapes, capsys):
     resattn.pack("set", shapes.parent / "images", resize=72, num_thread=1)
     flags = "--input-size 16 --crop-mode border --bgr --epochs 6 --temperature 3".split()
@@ -113,6 +114,7 @@ def test_unusual_files_get_predicts_outputs(cli, shapes, capsys):
     assert printed.split()[0] == model.classes[model.predict("photo.jpg").argmax()]
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize(
     ("task", "flags"),
     [("multilabel", ["--thresholds", "0.01,0.99"]), ("regression", []), ("classification", ["--loss", "mse"])],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TINY, write_shapes
+from support import PLAIN, TINY, write_shapes
 
 import resattn
 from resattn.plots.score_plots import draw_calibration
@@ -29,27 +29,13 @@ def page(cli):
     for name, other in zip(NAMES, NAMES[1:] + NAMES[:1], strict=True):
         Path("new", name, "0.png").rename(Path("new", other, FILE))
     resattn.pack("set", "images", num_thread=1)
-    cli(
-        "train",
-        *TINY,
-        "--data",
-        "set",
-        "--save-dir",
-        "r",
-        "--optimizer",
-        "adam",
-        "--lr",
-        0.01,
-        "--shift",
-        0,
-        "--epochs",
-        5,
-    )
+    cli("train", *TINY, *PLAIN, "--data", "set", "--save-dir", "r")
     Path("r").rename(RUN)
     assert "on all 15 images: out/r.html" in cli("report", f"{RUN}/last", "--data", "new", "-o", "out/r.html").out
     return Path("out/r.html").resolve()
 
 
+@pytest.mark.learns
 def test_the_report_holds_everything_and_keeps_names_as_text(page, refusal):
     text, tags, parser = page.read_text(encoding="utf-8"), [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))

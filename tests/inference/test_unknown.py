@@ -12,14 +12,15 @@ import onnxruntime
 import pytest
 from PIL import Image
 from scipy.spatial.distance import cdist
-from support import TINY, execute, launcher, write_shapes
+from support import PLAIN, TINY, execute, launcher, write_shapes
 
 import resattn
 from resattn.inference.coverage import COVERAGES, Coverage
 from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out
 from resattn.tools.__main__ import run
 
-KINDS = {"classes": "", "grades": "--loss mse --lr 0.002", "tags": "", "numbers": "--lr 0.002"}
+# Label smoothing keeps probabilities from rounding to 1, where they would tie.
+KINDS = {"classes": "--epsilon 0.2", "grades": "--loss mse", "tags": "--epsilon 0.2", "numbers": ""}
 OWN_NET = """
 from mxnet.gluon import nn
 
@@ -55,7 +56,7 @@ def trained(world, shapes):
     def copy(kind="classes"):
         if not (world / kind).exists():
             flags = ["--data", packed(kind), "--save-dir", world / kind, "--log-dir", world, *KINDS[kind].split()]
-            assert run("train", [*TINY, "--width", "0.25", *map(str, flags)]) == 0
+            assert run("train", [*TINY, *PLAIN, *map(str, flags)]) == 0
         return shutil.copytree(world / kind, Path("run"), symlinks=True)
 
     def packed(kind):
@@ -121,6 +122,7 @@ def test_a_run_without_a_threshold_claims_nothing(cli, trained, world):
     assert len(onnxruntime.InferenceSession("m.onnx").get_outputs()) == 1
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, trained, world, kind):
     before = {path: path.read_bytes() for path in trained(kind).rglob("*") if path.is_file()}
@@ -133,7 +135,8 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, trained, 
 
     model = resattn.load("run")
     flags = model.unknown(files)
-    assert flags.dtype == bool and flags[:10].sum() >= 8 and 0.05 < flags[10:].mean() < 0.4
+    assert flags.dtype == bool and flags[:10].all()
+    assert 0.05 < flags[10:].mean() < 0.4  # 31 images fix a fifth to within a standard deviation of 0.07
     np.testing.assert_array_equal(model.predict(files), plain)
     assert [row["unknown"] for row in rows_of(cli, "run", *files)] == flags.tolist()
     table = csv.DictReader(cli("predict", "run", *files, "--format", "csv").out.splitlines())
@@ -146,6 +149,7 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, trained, 
     np.testing.assert_array_equal(unknown, flags)
 
 
+@pytest.mark.learns
 def test_the_exported_script_prints_the_flag(trained, world):
     model = resattn.load(trained())
     model.set_threshold()
@@ -155,9 +159,13 @@ def test_the_exported_script_prints_the_flag(trained, world):
     assert [line.split("\t")[3] for line in lines] == ["unknown", "known"]
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("method", ["weights", "static"])
 def test_an_int8_file_keeps_the_flag_and_is_scored_itself(trained, world, monkeypatch, method):
-    model, files = resattn.load(trained()), [*(world / "stripes").iterdir(), *(world / "new").rglob("*.png")]
+    model, files = (
+        resattn.load(trained()),
+        [*sorted((world / "stripes").iterdir()), *sorted((world / "new").rglob("*.png"))],
+    )
     model.set_threshold()
     flags = model.unknown(files)
     monkeypatch.setattr(model, "network_with_features", None)  # the score before and after is ONNX Runtime's
@@ -166,6 +174,7 @@ def test_an_int8_file_keeps_the_flag_and_is_scored_itself(trained, world, monkey
     assert unknown[:10].all() and np.mean(unknown == flags) > 0.9 and abs(unknown.mean() - flags.mean()) < 0.04
 
 
+@pytest.mark.learns
 def test_a_head_that_is_a_convolution_is_exported_with_the_flag(cli, train, world):
     Path("mine.py").write_text(OWN_NET)
     train("run", "--model", "mine.py:build", "--width", 1)
@@ -189,11 +198,12 @@ def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, refusa
     assert resattn.load("run").unknown(world / "new").sum() == 10
 
 
+@pytest.mark.learns
 def test_a_threshold_belongs_to_its_weights_and_damage_is_named(cli, refusal, trained, world):
     path, image = resattn.load(trained()).set_threshold(), world / "stripes/0.png"
     shutil.copytree("run", "copy")  # without links
     assert rows_of(cli, "copy", image)[0]["unknown"] is True
-    cli("train", "--config", "run/config.yaml", "--save-dir", "copy", "--log-dir", ".", "--resume", "--epochs", 3)
+    cli("train", "--config", "run/config.yaml", "--save-dir", "copy", "--log-dir", ".", "--resume", "--epochs", 7)
     assert rows_of(cli, "copy/last", image)[0]["unknown"] is None
     whole = path.read_bytes()
     for content in whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), b"":
@@ -210,17 +220,18 @@ def test_a_run_whose_records_have_moved_is_told_where_they_are(cli, shapes):
     assert "31 held-out" in cli("threshold", "run", "--data", "there/set").out
 
 
+@pytest.mark.learns
 def test_fit_sets_it_out_of_fold_for_a_probe_and_on_validation_after_fine_tuning(
     cli, trained, world, shapes, monkeypatch
 ):
-    write_shapes(Path("photos/train"), [40, 40, 40], seed=11)
+    write_shapes(Path("photos/train"), [120, 120, 120], seed=11)
     write_shapes(Path("photos/val"), [8, 8, 8], seed=12)
 
     def fit(folder, *flags, source="photos"):
         return cli("fit", source, "--init-from", "run", "--new-head", "--save-dir", folder, *flags).out
 
     trained()
-    assert "20% of images like the 120 held-out" in fit("probe", "--unknown-fraction", 0.2)
+    assert "20% of images like the 360 held-out" in fit("probe", "--unknown-fraction", 0.2)
     probe = resattn.load("probe")
     assert 0.1 < probe.unknown(world / "new").mean() < 0.3 and probe.unknown(world / "stripes").all()
     with monkeypatch.context() as patch:
@@ -233,6 +244,7 @@ def test_fit_sets_it_out_of_fold_for_a_probe_and_on_validation_after_fine_tuning
     assert resattn.load("few").detector is None and resattn.load("off").detector is None
 
 
+@pytest.mark.learns
 def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others(cli, refusal, trained, world):
     model = resattn.load(trained())
     shutil.copytree(world / "new", "week")
@@ -254,6 +266,7 @@ def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others
     assert not list(Path("week").rglob("confusion.png"))
 
 
+@pytest.mark.learns
 def test_workers_train_a_run_that_gets_a_threshold_and_share_its_evaluation(cli, shapes, world):
     command = [*launcher("-n", 2), sys.executable, "-m", "resattn.tools"]
     execute(*command, "train", *TINY, "--data", shapes, "--save-dir", "run")
@@ -270,6 +283,7 @@ def test_workers_train_a_run_that_gets_a_threshold_and_share_its_evaluation(cli,
     assert one == two and len(one) == 32 and "true" in [row[2] for row in one]
 
 
+@pytest.mark.learns
 def test_coverage_is_the_score_on_the_surest_images(cli, trained, world):
     model = resattn.load(trained())
     model.set_threshold(0.2)
@@ -285,14 +299,16 @@ def test_coverage_is_the_score_on_the_surest_images(cli, trained, world):
     assert f"{1 - flags.mean():.1%} of the images are not flagged" in Path("report.html").read_text()
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("kind", KINDS)
 def test_predict_lists_the_least_certain_first(cli, refusal, trained, world, kind):
     model = resattn.load(trained(kind))
     if kind == "numbers":
         assert "first run `resattn threshold`" in refusal("predict", "run", world / "new", "--uncertain-first")
         model.set_threshold()
-    rows = rows_of(cli, "run", world / "new", "--uncertain-first")
-    assert rows == model.predict_files(world / "new", uncertain_first=True) and len(rows) == 210
+    write_shapes(Path("noisy"), [10, 10, 10], seed=6, noise=120)  # so that their certainties lie far apart
+    rows = rows_of(cli, "run", "noisy", "--uncertain-first")
+    assert rows == model.predict_files("noisy", uncertain_first=True) and len(rows) == 30
     files = [row["file"] for row in rows]
     outputs = model.predict(files)
     certainty = {
@@ -319,6 +335,7 @@ def test_python_takes_a_folder_as_the_command_does(cli, capsys, trained, world):
         model.predict("folder/bad.jpg")
 
 
+@pytest.mark.learns
 def test_audit_takes_a_run_even_after_it_has_moved_with_its_records(cli, refusal, trained, world):
     shutil.copytree(world / "new", "photos")
     Path("photos/0/1.png").rename("photos/2/wrong.png")

@@ -131,6 +131,7 @@ def test_the_list_of_models_gives_the_papers_costs(cli):
     assert "resnet18_v2" in cli("models", "--zoo").out.split()
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["convnext_tiny", "efficientnet_b0", "mobilenetv3_large_100", "dinov2_small"])
 def test_each_family_fine_tunes_resumes_exactly_and_exports(cli, shapes, name):

@@ -183,6 +183,7 @@ def test_a_backbone_with_masks_fine_tunes_resumes_exactly_exports_and_explains(c
     assert "no place for" in refusal("export", "whole", "-o", "net.safetensors")
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_the_masks_point_at_the_digit_in_unseen_images():
     resattn.pack("set", "clutter", num_thread=1)

@@ -191,6 +191,7 @@ def test_two_workers_start_as_one_process_does(cli, shapes, weights_file):
     assert "ResNet-50" in log_of("two") and all(each.any() for each in last_mask_weights("two/last"))
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 @pytest.mark.parametrize("epochs", [0, 1])
 def test_fit_keeps_the_masks_neutral_unless_it_fine_tunes(cli, shapes, epochs):

@@ -76,6 +76,7 @@ def test_a_post_activation_net_runs_on_the_fused_operators_alone(training):
     net = Architecture("attention", 3, True, {"unit": "post-activation", "width": 0.25}).construct()
     graph = rewrite(trace(net), (2, 3, 64, 64), set(net.collect_params()), training, False, training)
     left = {node.op for node in graph.nodes if not node.op.startswith("fused_")}
+    # BlockGrad computes nothing.
     assert left <= {"null", "BlockGrad", "transpose", "FullyConnected", "elemwise_add"}
 
 

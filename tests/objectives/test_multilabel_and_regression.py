@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from sklearn import metrics as sk
-from support import TINY, outcome, records
+from support import PLAIN, TINY, outcome, records
 
 import resattn
 from resattn.data.targets import Column, TargetError
@@ -17,7 +17,7 @@ from resattn.objectives.registry import FORMS
 
 COLOURS = ["blue", "green", "red"]
 LEVELS = np.random.default_rng(0).uniform(0, 1, (120, 3))  # of red, green and blue
-LEARN = [*TINY, *"--epochs 4 --optimizer adam --lr 0.01 --shift 0 --mix-up --alpha 0.2 --save-steps 16".split()]
+LEARN = [*TINY, *PLAIN, *"--mix-up --alpha 0.2 --save-steps 26".split()]
 
 
 def write_table(levels, header, cells):
@@ -35,7 +35,7 @@ def go_through_every_verb(cli, task, files, headline):
     cli("im2rec", "set", "labels.csv", "--task", task, "-j", 1)
     assert "Faults: none" in cli("check", "set").out
     assert f"val {headline}: " in cli("train", *LEARN, "--data", "set", "--save-dir", "r").out
-    cli("train", *LEARN, "--data", "set", "--save-dir", "again", "--resume", "r/checkpoints/epoch-0001.33333333")
+    cli("train", *LEARN, "--data", "set", "--save-dir", "again", "--resume", "r/checkpoints/epoch-0004.33333333")
     assert outcome("again") == outcome("r")
     found = json.loads(cli("evaluate", "r", "--json", "--csv", "all.csv").out)
     assert f"{found[headline]:.4f}" in cli("curves", "r").out.splitlines()[1].split()[2]
@@ -54,6 +54,7 @@ def go_through_every_verb(cli, task, files, headline):
     return found, predicted
 
 
+@pytest.mark.learns
 def test_tags_from_a_table_to_an_exported_model(cli, refusal):
     truth = LEVELS[:, ::-1] > 0.5
     files = write_table(1.0 * truth[:, ::-1], "tags", [" ".join(np.compress(row, COLOURS)) for row in truth])
@@ -66,6 +67,7 @@ def test_tags_from_a_table_to_an_exported_model(cli, refusal):
     assert "multilabel data has no accuracy" in refusal("train", "--data", "set", "--monitor", "accuracy")
 
 
+@pytest.mark.learns
 def test_real_numbers_from_a_table_to_an_exported_and_tuned_model(cli, refusal):
     truth = LEVELS[:, :2] * [4e7, -0.002] + [1e8, 0.005]
     files = write_table(LEVELS, "price,depth", [f"{price:.0f},{depth:.8f}" for price, depth in truth])
@@ -74,7 +76,7 @@ def test_real_numbers_from_a_table_to_an_exported_and_tuned_model(cli, refusal):
     assert [found[name] for name in ("mae", "rmse", "r2")] == pytest.approx(
         [score(truth[96:], predicted) for score in scores], rel=1e-4
     )
-    assert min(row["r2"] for row in found["targets"]) > 0.4
+    assert min(row["r2"] for row in found["targets"]) > 0.8
     assert "--loss focal does not suit regression data" in refusal("train", "--data", "set", "--loss", "focal")
     assert "--epsilon has no effect" in refusal("train", "--data", "set", "--epsilon", 0.1)
     # The recipe's label smoothing is not the user's doing.

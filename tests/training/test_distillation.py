@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from batches import batches_of
 from PIL import Image
-from support import TINY, TRAIN, execute, launcher, log_of, outcome, records, write_shapes
+from support import LEARN, TINY, TRAIN, execute, launcher, log_of, outcome, records, write_shapes
 
 import resattn
 from resattn.config.parsing import parse_flags
@@ -28,7 +28,7 @@ def teacher(tmp_path_factory):
     write_shapes(folder / "images", [40, 40, 40], seed=50)
     assert run("im2rec", [str(folder / "set"), str(folder / "images"), "-j", "1"]) == 0
     flags = f"--data {folder}/set --save-dir {folder}/r --log-dir {folder} --input-size 20 --bgr 1 --mean 90 100 110"
-    assert run("train", [*TINY, *flags.split()]) == 0
+    assert run("train", [*TINY, *LEARN, *flags.split()]) == 0
     return folder / "r"
 
 
@@ -47,31 +47,32 @@ def test_a_target_is_the_weighted_sum_of_the_label_and_the_teachers_prediction(s
     np.testing.assert_allclose(batch.targets[0].asnumpy(), expected, atol=1e-4)
 
 
+@pytest.mark.learns
 def test_the_teacher_sees_the_mixed_image_unless_it_is_cached(shapes, teacher):
     model = resattn.load(teacher)
     errors = []
     for cache in 0, 1:
-        batches = distilled(
-            shapes, teacher, "--teacher-weight", 1, "--teacher-cache", cache, "--mix-up", 1, "--alpha", 9
-        )
+        flags = f"--teacher-weight 1 --teacher-cache {cache} --mix-up 1 --alpha 9 --input-size 20 -b 32"
+        batches = distilled(shapes, teacher, *flags.split())
         batch = next(batches(0, 0))
         predicted = model.predict(to_pictures(batch.inputs[0].asnumpy(), batches.loader.transform))
         errors.append(np.abs(batch.targets[0].asnumpy() - predicted).mean())
     assert errors[0] < errors[1] / 3
 
 
+@pytest.mark.learns
 def test_unlabelled_images_teach_a_student_and_no_held_out_one_enters(cli, train, shapes, teacher):
     write_shapes(Path("few/train"), [1, 1, 1], seed=7)
     shutil.copytree(shapes.parent / "images/test", "few/test")
     write_shapes(Path("pool"), [30, 30, 30], seed=8, side=24)
-    for path in list(Path("few/test/0").iterdir())[:5]:
+    for path in sorted(Path("few/test/0").iterdir())[:5]:
         Image.open(path).resize((32, 32), Image.Resampling.LANCZOS).save(f"pool/{path.stem}.jpg", quality=95)
     Path("pool/broken.jpg").write_text("no image")
     cli("im2rec", "p", "few", "-j", 1)
-    flags = ["--data", "p", "--teacher", teacher, "--unlabelled", shutil.make_archive("pool", "zip", "pool")]
+    flags = [*LEARN, "--data", "p", "--teacher", teacher, "--unlabelled", shutil.make_archive("pool", "zip", "pool")]
     assert "skipped" in train("r", *flags, "--save-steps", 8).err
     assert "with 90 unlabelled images; left out: 5 copies" in log_of("r") and records("r")[-1]["val_accuracy"] > 0.9
-    train("again", *flags, "--save-steps", 8, "--resume", "r/checkpoints/epoch-0000.72727272")
+    train("again", *flags, "--save-steps", 8, "--resume", "r/checkpoints/epoch-0004.80000000")
     assert outcome("again") == outcome("r")
     found = [
         json.loads(cli("evaluate", "r", "--data", data, "--json").out) for data in ("p", teacher.parent / "images")
@@ -82,20 +83,12 @@ def test_unlabelled_images_teach_a_student_and_no_held_out_one_enters(cli, train
     assert resattn.load("r").evaluate("pool").seen.sum() == 90
 
 
+@pytest.mark.learns
 def test_two_workers_distil_with_the_targets_of_one(shapes, teacher):
-    flags = [
-        *TINY,
-        "--data",
-        shapes,
-        "--teacher",
-        teacher,
-        "--teacher-cache",
-        1,
-        "--unlabelled",
-        teacher.parent / "images",
-    ]
+    flags = [*TINY, *LEARN, "--data", shapes, "--teacher", teacher, "--teacher-cache", 1]
+    flags += ["--unlabelled", teacher.parent / "images"]
     execute(*launcher("-n", 2), *TRAIN, *flags, "--save-dir", "r", "--device", "auto")
-    assert records("r")[-1]["step"] == 2 * ((96 + 120) // 16) and records("r")[-1]["val_accuracy"] > 0.9
+    assert records("r")[-1]["step"] == 6 * ((96 + 120) // 32) and records("r")[-1]["val_accuracy"] > 0.9
 
 
 @pytest.mark.parametrize("task", ["multilabel", "regression", "ordinal"])
@@ -119,10 +112,11 @@ def test_every_kind_of_target_is_distilled_in_its_own_units(cli, train, shapes, 
     )
 
 
+@pytest.mark.learns
 def test_fit_teaches_its_probe_and_calls_nothing_held_out_that_the_teacher_saw(cli, refusal, shapes, teacher, train):
     write_shapes(Path("other"), [20, 20, 20], seed=60)
     cli("im2rec", "other", "other", "-j", 1)
-    train("backbone", "--data", "other", "--epochs", 1)
+    train("backbone", "--data", "other", *LEARN)
     common = ["fit", teacher.parent / "images", "--init-from", "backbone", "--teacher", teacher]
     printed = cli(*common, "--unlabelled", shapes.parent / "images", "--save-dir", "r").out
     assert "with 127 unlabelled images" in printed and "out of fold" not in printed
@@ -137,5 +131,5 @@ def test_a_teacher_of_other_classes_or_a_changed_one_is_refused(cli, train, teac
     assert "does not know the class '3'" in train("r", "--data", "four", "--teacher", teacher, status=2).err
     shutil.copytree(teacher, "t", symlinks=True)
     train("r", "--teacher", "t/last", "--epochs", 1)
-    cli("train", "--config", "t/config.yaml", "--resume", "t", "--epochs", 3)
+    cli("train", "--config", "t/config.yaml", "--resume", "t", "--epochs", 7)
     assert "or the teacher" in train("r", "--teacher", "t/last", "--resume", status=2).err

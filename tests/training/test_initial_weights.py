@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from safetensors.numpy import save_file
-from support import records, weights, write_records, write_shapes
+from support import LEARN, records, weights, write_records, write_shapes
 
 import resattn
 from resattn.net.architecture import Architecture
@@ -41,12 +41,13 @@ def test_init_from_takes_a_params_file(train, cli, shapes):
     np.testing.assert_allclose(weights("r/last")["output.weight"], weights("base/last")["output.weight"], atol=1e-5)
 
 
+@pytest.mark.learns
 def test_a_model_of_swapped_records_takes_files_and_our_records_as_they_are(train, cli, shapes):
     files = {split: sorted((shapes.parent / "images" / split).glob("*/*.png")) for split in ("train", "test")}
     for split, paths in files.items():
         swapped = [np.asarray(Image.open(path))[..., ::-1] for path in paths]
         write_records(f"old_{split}.rec", swapped, [int(path.parent.name) for path in paths])
-    train("r", "--data", "old", "--bgr")
+    train("r", "--data", "old", "--bgr", *LEARN)
     predicted = resattn.load("r/last").predict(files["test"])
     own = predicted[range(31), [int(path.parent.name) for path in files["test"]]]
     on_ours = json.loads(cli("evaluate", "r/last", "--data", shapes, "--json").out)["loss"]

@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from batches import batches_of
-from support import LEARN, TINY, log_of, outcome, photo, records, weights, write_records
+from support import LEARN, TINY, encoded, log_of, outcome, photo, records, weights, write_records
 
 import resattn
 from resattn.config.option import options_of
@@ -28,6 +28,15 @@ EPOCH_LINE = re.compile(
     r"\[Epoch (\d+)\] train metric: \d\.\d{6}, train loss: \d+\.\d{6} \| val accuracy: (\d\.\d{6}), val loss: \d+\.\d{6}, "
     r"speed: \d+\.\d\d samples/s \| learning rate: (\d\.\d{8}),  time: \d+\.\d"
 )
+# It can only learn how much each class counts.
+BLIND_NET = """
+from mxnet.gluon import nn
+
+def build(classes):
+    net = nn.HybridSequential()
+    net.add(nn.GlobalAvgPool2D(), nn.HybridLambda(lambda F, x: x * 0), nn.Dense(classes))
+    return net
+"""
 
 
 def kept(folder):
@@ -111,7 +120,6 @@ def test_a_length_in_steps_and_accumulation(cli, shapes):
     assert [(record["step"], record["lr"] < 1e-7) for record in records("r")] == [(4, False), (6, True)]
 
 
-@pytest.mark.learns
 def test_a_plateau_drops_the_learning_rate_and_early_stopping_ends_the_run(train):
     train("r", "--epochs", 30, "--lr", 0.05, "--early-stop", 3, "--schedule", "plateau", "--plateau-patience", 1)
     history = records("r")
@@ -186,22 +194,22 @@ def test_early_epochs_see_other_sizes(shapes):
 
 
 @pytest.mark.learns
-def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train):
-    # Nothing tells these classes apart, so the net can only learn how much each counts.
-    images, labels = [photo(16, 16)] * 1000, np.random.default_rng(0).permutation([0] * 900 + [1] * 100)
+def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train, random):
+    Path("blind.py").write_text(BLIND_NET)
+    images, labels = [encoded(photo(8, 8))] * 3000, random.permutation([0] * 2700 + [1] * 300)
     write_records("tail_train.rec", images, labels)
     write_records("tail_val.rec", images[:1], [1])
     for flags, drawn, believed in [
-        ("--seed 0", [0.1, 0.1], 0.1),
+        ("--sampling uniform", [0.1, 0.1], 0.1),
         ("--sampling balanced", [0.5, 0.5], 0.5),
         ("--sampling decaying --balance-decay 0.2", [0.5, 0.224], 0.224),
         ("--loss-weighting balanced", [0.1, 0.1], 0.5),
         ("--loss-weighting decaying --balance-decay 0.2", [0.1, 0.1], 0.224),
         ("--class-weights 1,18", [0.1, 0.1], 0.667),
     ]:
-        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 50 --batch-norm frozen --optimizer adam --betas 0.3,0.99 --lr 0.02"
+        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 100 --model blind.py --width 1 --momentum 0 --lr 1.5"
         train(flags, *flags.split(), *common.split())
-        assert [sum(record["train_confusion"][1]) / 1000 for record in records(flags)] == pytest.approx(
+        assert [sum(record["train_confusion"][1]) / 3000 for record in records(flags)] == pytest.approx(
             drawn, abs=0.08
         ), flags
         assert np.exp(-records(flags)[-1]["val_loss"]) == pytest.approx(believed, abs=0.07), flags
@@ -289,7 +297,6 @@ def test_a_recipes_phases_scale_with_its_length(shapes, length, sizes):
     assert resolve(config, open_data(config), Cluster(mx.cpu()))[0].size_schedule == sizes
 
 
-@pytest.mark.learns
 def test_label_smoothing_reaches_the_training_loss_and_not_validation(train):
     """An epoch of one step has the loss of the initial weights, which is linear in epsilon."""
     for epsilon in 0, 0.2, 0.4:
