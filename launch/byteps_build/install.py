@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 
 from resattn.launch import stack
 from resattn.launch.byteps_build.fixes import apply_fixes
+from resattn.launch.compiler import compiler, compiler_version, libstdcxx_flags, too_old
 from resattn.launch.errors import LaunchError
 
 RELEASE = "0.2.5.post15"
@@ -52,18 +53,20 @@ def install_byteps(gpu: bool) -> None:
 
 
 def require_build_tools() -> None:
-    missing = [tool for tool in ("make", os.environ.get("CXX", "g++")) if not shutil.which(tool)]
+    missing = [tool for tool in ("make", compiler()) if not shutil.which(tool)]
     if missing:
         raise LaunchError(
             f"building BytePS needs {' and '.join(missing)}: "
             "`apt install build-essential`, or without root `conda install -c conda-forge make gxx`"
         )
+    if reason := too_old():
+        raise LaunchError(reason)
 
 
 def recipe_digest() -> str:
     """Changes whenever the build would: with our files, the compiler, the C library, Python or another's MXNet."""
-    compiler = subprocess.run([os.environ.get("CXX", "g++"), "--version"], capture_output=True, check=True).stdout
-    digest = hashlib.sha256(compiler + f"{platform.libc_ver()} {sysconfig.get_config_var('EXT_SUFFIX')}".encode())
+    tools = compiler_version(), platform.libc_ver(), sysconfig.get_config_var("EXT_SUFFIX")
+    digest = hashlib.sha256(repr(tools).encode())
     for path in [HERE / "Makefile", HERE / "fixes.py", *sorted(HERE.glob("*/*.h"))]:
         digest.update(path.read_bytes())
     if stack.has_own_gpu_stack():
@@ -98,6 +101,7 @@ def _compile(source: Path, gpu: bool) -> None:
     wheels = stack.mxnet_folder().parent / "nvidia"
     folders = {"OURS": HERE.resolve(), "LIBMXNET": library.parent, "HEADERS": headers, "WHEELS": wheels}
     settings = [f"SUFFIX={sysconfig.get_config_var('EXT_SUFFIX')}", f"GPU={int(gpu)}"]
+    settings += [f"CXX={compiler()}", f"LIBSTDCXX={' '.join(libstdcxx_flags())}"]
     for name, target in folders.items():
         (source / name).unlink(missing_ok=True)
         (source / name).symlink_to(target)

@@ -17,7 +17,7 @@ inline float Exp(float x) {
   const float series =
       1 +
       rest * (1 + rest * (1 / 2.f + rest * (1 / 6.f + rest * (1 / 24.f + rest * (1 / 120.f + rest * (1 / 720.f))))));
-  return series * __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, shifted) + 127) << 23);
+  return series * BitCast<float>((BitCast<unsigned>(shifted) + 127) << 23);
 }
 
 inline float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }

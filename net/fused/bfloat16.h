@@ -13,7 +13,7 @@ namespace fused {
 
 // The nearest bfloat16, of two the even one, in the upper half of the word.
 inline unsigned Rounded(float value) {
-  const unsigned bits = __builtin_bit_cast(unsigned, value);
+  const unsigned bits = BitCast<unsigned>(value);
   return (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
 }
 
@@ -24,14 +24,14 @@ inline void Narrow(const float* from, long size, uint16_t* to) {
 
 inline void Widen(const uint16_t* from, long size, float* to) {
 #pragma omp simd
-  for (long i = 0; i < size; ++i) to[i] = __builtin_bit_cast(float, unsigned(from[i]) << 16);
+  for (long i = 0; i < size; ++i) to[i] = BitCast<float>(unsigned(from[i]) << 16);
 }
 
-inline float Pair(float upper, float lower) { return __builtin_bit_cast(float, Rounded(upper) | Rounded(lower) >> 16); }
+inline float Pair(float upper, float lower) { return BitCast<float>(Rounded(upper) | Rounded(lower) >> 16); }
 
 // sum + upper * upper + lower * lower in float32, of one pair and a vector of pairs.
 inline Vector AddPairProducts(Vector sum, float pair, Vector pairs) {
-  const Words left = Words{} + __builtin_bit_cast(unsigned, pair), right = Words(pairs);
+  const Words left = Words{} + BitCast<unsigned>(pair), right = Words(pairs);
 #ifdef __AVX512BF16__
   return _mm512_dpbf16_ps(sum, __m512bh(left), __m512bh(right));
 #else

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from typing import IO
 
 import mxnet as mx
 
+from resattn.launch.compiler import compiler, compiler_version, libstdcxx_flags, native_macros, too_old
 from resattn.net.errors import NetError
 from resattn.net.fused.processor import processor_features
 from resattn.net.internals import load_library
@@ -27,13 +29,9 @@ _ELSEWHERE = "set XDG_CACHE_HOME to another folder, or pass --fused 0"
 
 @cache
 def load_operators() -> None:
-    digest = hashlib.sha256(repr([processor_features(), platform.libc_ver(), _FLAGS, mx.__version__]).encode())
-    for source in sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cc")]):
-        digest.update(source.read_bytes())
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "resattn"
-    library = folder / f"fused-{digest.hexdigest()[:12]}.so"
     try:
-        if not _is_whole(library):
+        if not _is_whole(library := _library_in(folder)):
             _compile(library)
     except OSError as error:
         raise NetError(f"{folder}: the fused operators cannot be kept here ({error.strerror}); {_ELSEWHERE}") from error
@@ -41,7 +39,23 @@ def load_operators() -> None:
         load_library(library)
     except mx.MXNetError as error:
         cause = str(error).strip().splitlines()[-1].rpartition(": ")[2]
-        raise NetError(f"{library}: it cannot be loaded ({cause}), as on a noexec mount; {_ELSEWHERE}") from error
+        if "failed to map" in cause or "not permitted" in cause:
+            raise NetError(f"{library}: it cannot be loaded ({cause}), as on a noexec mount; {_ELSEWHERE}") from error
+        remedy = f"set CXX to another compiler than {compiler()}, or pass --fused 0"
+        raise NetError(f"{library}: it cannot be loaded ({cause}); {remedy}") from error
+
+
+def _library_in(folder: Path) -> Path:
+    """Each compiler has its own. A machine without one, such as a cluster's node, takes the latest that fits it."""
+    sources = [source.read_bytes() for source in sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cc")])]
+    stem = f"fused-{_digest(processor_features(), platform.libc_ver(), _FLAGS, mx.__version__, sources)}"
+    if not shutil.which(compiler()) and (built := list(folder.glob(f"{stem}-*.so"))):
+        return max(built, key=os.path.getmtime)
+    return folder / f"{stem}-{_digest(compiler_version(), sorted(native_macros().items()))}.so"
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 def _is_whole(library: Path) -> bool:
@@ -56,34 +70,37 @@ def _compile(library: Path) -> None:
         fcntl.flock(log, fcntl.LOCK_EX)  # a job's workers arrive together
         if _is_whole(library):
             return
+        if reason := too_old():
+            raise NetError(f"{reason}, or pass --fused 0")
         print("Compiling the fused operators for this CPU (once) ...", file=sys.stderr, flush=True)
-        compiler = os.environ.get("CXX", "g++")
         try:
             library.unlink(missing_ok=True)
-            _run_compiler(compiler, library, log)
+            _run_compiler(library, log)
         except FileNotFoundError as error:
-            raise NetError(f"the fused operators need {compiler}; install it, or pass --fused 0") from error
+            raise NetError(f"the fused operators need {compiler()}; install it, or pass --fused 0") from error
         except subprocess.CalledProcessError as error:
             raise NetError(
-                f"{log.name}: {compiler} failed on the fused operators; see this log, or pass --fused 0"
+                f"{log.name}: {compiler()} failed on the fused operators; see this log, or pass --fused 0"
             ) from error
         with library.open("ab") as file:
             file.write(hashlib.sha256(library.read_bytes()).digest())
 
 
-def _run_compiler(compiler: str, library: Path, log: IO[str]) -> None:
+def _run_compiler(library: Path, log: IO[str]) -> None:
     mxnet = Path(mx.__file__).parent
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+    # Beside the library, and also for the compiler's own temporary files, since TMPDIR may be full.
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder, ThreadPoolExecutor() as pool:
 
         def run(*arguments: object, output: Path) -> Path:
-            command = [compiler, *_FLAGS.split(), *map(str, arguments), "-o", str(output)]
-            subprocess.run(command, stdout=log, stderr=log, check=True)
+            command = [compiler(), *_FLAGS.split(), *map(str, arguments), "-o", str(output)]
+            subprocess.run(command, stdout=log, stderr=log, env=os.environ | {"TMPDIR": folder}, check=True)
             return output
 
         def compile_one(source: Path) -> Path:
             return run(f"-I{mxnet}/include", f"-I{mxnet}/src", "-c", source, output=Path(folder, f"{source.stem}.o"))
 
-        run(*_LINKING.split(), *pool.map(compile_one, sorted(_HERE.glob("*.cc"))), output=library)
+        objects = pool.map(compile_one, sorted(_HERE.glob("*.cc")))
+        run(*_LINKING.split(), *objects, *libstdcxx_flags(), output=library)
 
 
 if __name__ == "__main__":

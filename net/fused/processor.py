@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from resattn.launch.compiler import native_macros
+
 
 def processor_features() -> list[str]:
     """As Linux names them, such as avx2."""
@@ -10,7 +12,11 @@ def processor_features() -> list[str]:
 
 
 def has_bfloat16() -> bool:
-    return "avx512_bf16" in processor_features()
+    """Whether the fused operators use its instruction, which GCC knows from 10 on."""
+    if "avx512_bf16" not in processor_features():
+        return False
+    macros = native_macros()
+    return not macros or "__AVX512BF16__" in macros
 
 
 def bfloat16_pays() -> bool:

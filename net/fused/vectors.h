@@ -22,6 +22,17 @@ inline Vector& At(float* address) { return *reinterpret_cast<Vector*>(address); 
 inline const Vector& At(const float* address) { return *reinterpret_cast<const Vector*>(address); }
 inline long RoundUp(long value, long step) { return (value + step - 1) / step * step; }
 
+// std::bit_cast, which GCC has only from 11 on.
+template <typename To, typename From>
+inline To BitCast(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  const union {
+    From from;
+    To to;
+  } both = {value};
+  return both.to;
+}
+
 // Rows of this many floats, so far apart, stay out of each other's cache sets.
 inline long Spaced(long columns) { return columns % 64 ? columns : columns + 16; }
 
