@@ -27,12 +27,16 @@ def native_macros() -> dict[str, str]:
     return dict(re.findall(r"^#define (\w+) (.*)", listing, re.MULTILINE))
 
 
-def too_old() -> str | None:
-    """What to tell the user, if the compiler is. Clang calls itself GCC 4."""
+def is_gcc_before(release: int) -> bool:
     macros = native_macros()
-    if "__clang__" in macros or int(macros.get("__GNUC__", OLDEST_GCC)) >= OLDEST_GCC:
+    return int(macros.get("__GNUC__", release)) < release and "__clang__" not in macros  # Clang calls itself GCC 4
+
+
+def too_old() -> str | None:
+    """What to tell the user, if the compiler is."""
+    if not is_gcc_before(OLDEST_GCC):
         return None
-    return f"{compiler()} is GCC {macros['__GNUC__']}; set CXX to GCC {OLDEST_GCC} or later, such as conda-forge's gxx"
+    return f"{compiler()} is older than GCC {OLDEST_GCC}; set CXX to a later one, such as conda-forge's gxx"
 
 
 def libstdcxx_flags() -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from resattn.launch.compiler import native_macros
+from resattn.launch.compiler import is_gcc_before
 
 
 def processor_features() -> list[str]:
@@ -13,10 +13,7 @@ def processor_features() -> list[str]:
 
 def has_bfloat16() -> bool:
     """Whether the fused operators use its instruction, which GCC knows from 10 on."""
-    if "avx512_bf16" not in processor_features():
-        return False
-    macros = native_macros()
-    return not macros or "__AVX512BF16__" in macros
+    return "avx512_bf16" in processor_features() and not is_gcc_before(10)
 
 
 def bfloat16_pays() -> bool:

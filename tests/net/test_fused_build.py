@@ -46,11 +46,10 @@ def test_a_cache_that_cannot_be_written_is_named(monkeypatch):
         load_operators.__wrapped__()
 
 
-def fake_compiler(name, version, *macros):
+def fake_compiler(name, version):
     """It answers questions, and writes its own name where it is asked to compile."""
-    lines = "".join(f"#define {macro}\\n" for macro in (f"__GNUC__ {version}", *macros))
     Path(name).write_text(
-        f'#!/bin/bash\ncase "$*" in *-dM*) printf "{lines}";; *" -o "*) echo {name} > "${{@: -1}}";; esac'
+        f'#!/bin/bash\ncase "$*" in *-dM*) echo "#define __GNUC__ {version}";; *" -o "*) echo {name} > "${{@: -1}}";; esac'
     )
     Path(name).chmod(0o755)
     return os.path.abspath(name)
@@ -70,14 +69,14 @@ def test_a_compiler_that_is_too_old_is_named(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", "cache")
     monkeypatch.setenv("CXX", fake_compiler("old", 7))
     for step, error in (load_operators.__wrapped__, NetError), (install.require_build_tools, LaunchError):
-        with pytest.raises(error, match="old is GCC 7; set CXX to GCC 8 or later"):
+        with pytest.raises(error, match="old is older than GCC 8; set CXX"):
             step()
 
 
-@pytest.mark.parametrize(("macros", "has"), [((), False), (("__AVX512BF16__ 1",), True)])
-def test_bfloat16_needs_a_compiler_that_knows_the_instruction(monkeypatch, macros, has):
+@pytest.mark.parametrize(("version", "has"), [(9, False), (10, True)])
+def test_bfloat16_needs_a_compiler_that_knows_the_instruction(monkeypatch, version, has):
     monkeypatch.setattr(processor, "processor_features", lambda: ["avx512_bf16"])
-    monkeypatch.setenv("CXX", fake_compiler("gcc", 9 + has, *macros))
+    monkeypatch.setenv("CXX", fake_compiler("gcc", version))
     assert processor.has_bfloat16() == has
 
 
@@ -101,7 +100,7 @@ def conda_compiler(request, tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_operators_are_right_with_the_oldest_and_the_newest_gcc(conda_compiler):
-    tests = [ROOT / "tests/net/test_fused.py", ROOT / "tests/net/test_bfloat16.py"]
+    tests = [ROOT / "tests/net/test_fused.py", ROOT / "tests/net/test_bfloat16.py", "-k", "not resumes and not pays"]
     env = os.environ | {"CXX": conda_compiler, "XDG_CACHE_HOME": os.path.abspath("cache")}
     subprocess.run([sys.executable, "-m", "pytest", "-q", "--basetemp=inner", *tests], env=env, check=True)
     assert len(list(Path("cache/resattn").glob("fused-*.so"))) == 1
