@@ -1,6 +1,5 @@
 """Residual Attention Networks (Wang et al., arXiv 1704.06904), for CIFAR and for ImageNet."""
 
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from resattn.net.names_2019 import under_our_names
 from resattn.net.params import dump_arrays, parse_arrays
 from resattn.net.units import Tensor, chain, convolution, norm_relu, scaled, transition, units
 from resattn.net.variant import RECOMMENDED, Variant
+from resattn.temporary import temporary_folder
 
 
 class Depth(NamedTuple):
@@ -93,8 +93,8 @@ class AttentionNet(Classifier):
     def load_parameters(self, filename: str | Path, *args: Any, **kwargs: Any) -> None:
         """As Gluon's, but also from a file with the names of 2019, and from one saved on any device."""
         arrays = parse_arrays(Path(filename).read_bytes(), str(filename))
-        with tempfile.TemporaryDirectory() as folder:
-            renamed = Path(folder, Path(filename).name)
+        with temporary_folder() as folder:
+            renamed = folder / Path(filename).name
             renamed.write_bytes(dump_arrays(under_our_names(arrays)))
             super().load_parameters(str(renamed), *args, **kwargs)
 

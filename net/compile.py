@@ -11,7 +11,13 @@ from resattn.net.blocks import walk
 from resattn.net.fused.rewrite import freeze, fuse
 from resattn.net.internals import rewrite_when_hybridized
 from resattn.net.nodes import Graph
-from resattn.net.workarounds import apply_workarounds, float16_ports, has_faulty_operators, imperative_workarounds
+from resattn.net.workarounds import (
+    apply_workarounds,
+    float16_ports,
+    has_faulty_operators,
+    imperative_workarounds,
+    with_fixed_resizes,
+)
 
 
 def compile_net(net: Block, fused: bool = False, bfloat16: bool = False) -> Callable[..., Any]:
@@ -52,15 +58,17 @@ def _is_on_cpu(net: Block) -> bool:
     return all(device.device_type == "cpu" for device in net.collect_params().list_ctx())
 
 
-def _with_workarounds(symbol: mx.sym.Symbol, arrays: dict[str, NDArray]) -> mx.sym.Symbol:
+def _with_workarounds(symbol: mx.sym.Symbol, arrays: dict[str, NDArray]) -> tuple[mx.sym.Symbol, bool]:
+    """The graph to run, and whether it holds only for inputs of these sizes."""
     graph = Graph.of(symbol)
     if not has_faulty_operators(graph):
-        return symbol
+        return symbol, False
     ports = graph.ports()
     known = {name: array.shape for name, array in arrays.items()}
     inferred = Graph(graph.nodes, ports).symbol().infer_shape_partial(**known)[1]
     shapes = {port: shape or () for port, shape in zip(ports, inferred, strict=True)}
     float16 = float16_ports(graph, {name: array.dtype for name, array in arrays.items()})
     on_cpu = all(array.context.device_type == "cpu" for array in arrays.values())
-    rewritten = apply_workarounds(graph, shapes, float16, on_cpu)
-    return symbol if rewritten == graph else rewritten.symbol()
+    fixed = with_fixed_resizes(graph, shapes, only_like=True)
+    rewritten = apply_workarounds(fixed, shapes, float16, on_cpu)
+    return symbol if rewritten == graph else rewritten.symbol(), fixed != graph

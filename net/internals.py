@@ -4,13 +4,16 @@ import ctypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock, Parameter, nn
 from mxnet.ndarray import NDArray
+
+_INTERCEPTED = ContextVar[dict[int, Callable[..., Any]] | None]("intercepted", default=None)  # by operators' handles
 
 
 def children_of(block: Block) -> list[Block]:
@@ -83,6 +86,11 @@ def set_attributes(symbol: mx.sym.Symbol, attributes: dict[str, str]) -> None:
     symbol._set_attr(**attributes)
 
 
+def infer_shape(symbol: mx.sym.Symbol, shapes: dict[str, tuple[int, ...]]) -> Any:
+    """`Symbol.infer_shape`, which would print before it raises, and warn before it returns None."""
+    return symbol._infer_shape_impl(False, **shapes)
+
+
 def apply_operator(name: str, inputs: list[Any], attributes: dict[str, str], symbolic: bool) -> Any:
     """An operator by the name and attributes that a graph's JSON gives it, on symbols or on arrays."""
     handle, keys, values = _handle_of(name), list(attributes), list(attributes.values())
@@ -94,37 +102,53 @@ def apply_operator(name: str, inputs: list[Any], attributes: dict[str, str], sym
 
 @contextmanager
 def intercept_operators(names: tuple[str, ...], run: Callable[..., Any]) -> Iterator[None]:
-    """For a while, `mx.nd`'s calls of these operators go to `run(name, inputs, attributes)`."""
-    by_handle, usual = {_handle_of(name): name for name in names}, mx.nd.register._imperative_invoke
-
-    def invoke(handle: int, inputs: Any, keys: list[str], values: list[Any], out: Any, *flags: bool) -> Any:
-        if handle not in by_handle or out is not None:  # autograd records no call with `out`
-            return usual(handle, inputs, keys, values, out, *flags)
-        return run(by_handle[handle], list(inputs), dict(zip(keys, map(str, values), strict=True)))
-
-    mx.nd.register._imperative_invoke = invoke
+    """For a while, this thread's calls of these operators of `mx.nd` go to `run(name, inputs, attributes)`."""
+    mx.nd.register._imperative_invoke = _invoke  # for good, since another thread may still need it
+    token = _INTERCEPTED.set({_handle_of(name): partial(run, name) for name in names})
     try:
         yield
     finally:
-        mx.nd.register._imperative_invoke = usual
+        _INTERCEPTED.reset(token)
 
 
-def rewrite_when_hybridized(block: HybridBlock, rewrite: Callable[..., mx.sym.Symbol]) -> None:
-    """Gluon will run `rewrite(symbol, arrays)` in place of the block's graph. It still exports the original.
+def _invoke(handle: int, inputs: Any, keys: list[str], values: list[Any], out: Any, *flags: bool) -> Any:
+    run = (_INTERCEPTED.get() or {}).get(handle)
+    if not run or out is not None:  # autograd records no call with `out`
+        return mx.nd._internal._imperative_invoke(handle, inputs, keys, values, out, *flags)
+    return run(list(inputs), dict(zip(keys, map(str, values), strict=True)))
 
-    `arrays` holds the first call's inputs and the parameters, by their names in the symbol.
+
+def rewrite_when_hybridized(block: HybridBlock, rewrite: Callable[..., tuple[mx.sym.Symbol, bool]]) -> None:
+    """Gluon will run the graph from `rewrite(symbol, arrays)` in place of the block's. It still exports the original.
+
+    `arrays` holds the call's inputs and the parameters, by their names in the symbol. `rewrite` also says whether its
+    graph holds only for inputs of these sizes. If so, it is asked again whenever they change, apart from the batch's.
     """
+    fixed_for: list[tuple[int, ...]] | None = None
+
+    def inputs_in(args: tuple[Any, ...]) -> list[NDArray]:
+        return [each for each in mx.gluon.block._flatten(args, "input")[0] if each is not None]
+
+    def sizes_in(args: tuple[Any, ...]) -> list[tuple[int, ...]]:
+        return [each.shape[1:] for each in inputs_in(args)]
 
     def get_graph(*args: Any) -> tuple[list[mx.sym.Symbol], mx.sym.Symbol]:
+        nonlocal fixed_for
         variables, symbol = type(block)._get_graph(block, *args)
-        inputs = [each for each in mx.gluon.block._flatten(args, "input")[0] if each is not None]
-        arrays = {variable.name: array for variable, array in zip(variables, inputs, strict=True)}
+        arrays = {variable.name: array for variable, array in zip(variables, inputs_in(args), strict=True)}
         for name, parameter in block.collect_params().items():
             with suppress(mx.gluon.parameter.DeferredInitializationError):
                 arrays[name] = parameter.list_data()[0]
-        return variables, rewrite(symbol, {name: arrays[name] for name in symbol.list_inputs() if name in arrays})
+        symbol, is_fixed = rewrite(symbol, {name: arrays[name] for name in symbol.list_inputs() if name in arrays})
+        fixed_for = sizes_in(args) if is_fixed else None
+        return variables, symbol
 
-    block._get_graph = get_graph
+    def call_cached_op(*args: Any) -> Any:
+        if fixed_for is not None and fixed_for != sizes_in(args):
+            block._cached_op, block._cached_op_args = None, []
+        return type(block)._call_cached_op(block, *args)
+
+    block._get_graph, block._call_cached_op = get_graph, call_cached_op
 
 
 @cache

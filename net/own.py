@@ -1,6 +1,7 @@
 """A net or a loss from the user's own file: `--model mine.py:build` and `--loss mine.py:loss`."""
 
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ from resattn.net.graph import require_storable
 from resattn.net.nodes import trace
 from resattn.net.registry import split_file_name
 from resattn.net.shapes import cause_of
+
+_IMPORTS = threading.RLock()  # the process has one sys.path and one sys.modules
 
 
 def build_from_file(path: Path, function: str, outputs: int) -> HybridBlock:
@@ -49,7 +52,7 @@ def load_loss_function(name: str) -> Callable[[NDArray, NDArray], NDArray] | Non
 def _function_in(path: Path, name: str, flag: str, arguments: str) -> Iterator[Callable[..., Any]]:
     if not path.is_file():
         raise NetError(f"{path}: no such file, which {flag} names")
-    with _as_script(path) as module, _reporting_errors(path):
+    with _IMPORTS, _as_script(path) as module, _reporting_errors(path):
         exec(compile(path.read_bytes(), module.__file__ or "", "exec"), vars(module))
         if not callable(function := getattr(module, name, None)):
             raise NetError(f"{path}: it defines no function {name}({arguments})")

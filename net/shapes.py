@@ -1,16 +1,15 @@
 """Give a net its shapes and first weights without running it."""
 
 import re
-import warnings
-from contextlib import redirect_stdout
 
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 from mxnet.ndarray import NDArray
 
 from resattn.net.errors import NetError
-from resattn.net.internals import finish_deferred_init
+from resattn.net.internals import finish_deferred_init, infer_shape
 from resattn.net.nodes import INPUT, trace
+from resattn.quiet import ignore_warnings
 
 Shape = tuple[int, ...]
 _BATCH = 2  # one image would hide a net that loses the batch's axis
@@ -60,12 +59,11 @@ def infer_shapes(net: HybridBlock, name: str, size: tuple[int, int], outputs: in
     """The parameters' shapes. Refuses a net that does not map images of this size to `outputs` logits."""
     refusal = f"{name} is no classifier of {size[0]} x {size[1]} images"
     try:
-        with warnings.catch_warnings(), redirect_stdout(None):
-            warnings.simplefilter("ignore")  # MXNet warns and prints before it raises
+        with ignore_warnings():  # Gluon's, about a net that may be refused anyway
             symbol = trace(net).symbol()
             known = {p.name: tuple(p.shape) for p in net.collect_params().values() if p.shape and all(p.shape)}
             given = {key: known[key] for key in symbol.list_inputs() if key in known} | {INPUT: (_BATCH, 3, *size)}
-            arguments, results, statistics = symbol.infer_shape(**given)
+            arguments, results, statistics = infer_shape(symbol, given)
     except (mx.MXNetError, ValueError, TypeError, AssertionError, NotImplementedError) as error:
         raise NetError(f"{refusal}: {cause_of(error)}") from error
     if results is None:

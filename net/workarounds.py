@@ -1,4 +1,4 @@
-"""Workarounds for the operators that MXNet 1.9.1 gets wrong, and for one that it runs very slowly."""
+"""Workarounds for the operators that MXNet 1.9.1 gets wrong, and for two that it runs very slowly."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -54,6 +54,26 @@ def _workaround(node: Node, shapes: Sequence[Shape], is_float16: bool, on_cpu: b
         widen, narrow = _Step("Cast", {"dtype": "float32"}), _Step("Cast", {"dtype": "float16"})
         return _Workaround(dict.fromkeys(range(len(shapes)), widen), narrow)
     return _Workaround({})
+
+
+def with_fixed_resizes(graph: Graph, shapes: dict[Port, Shape], only_like: bool = False) -> Graph:
+    """With each bilinear resize's height and width written out, wherever `shapes` has them.
+
+    On a GPU, the backward pass of `mode="like"` zeroes its second input's gradient with one thread for each pixel,
+    which loops over all images and channels (`like_mode_kernel_backward` in MXNet's bilinear_resize.cu).
+    """
+    nodes = list(graph.nodes)
+    for number, node in enumerate(nodes):
+        if node.op != _RESIZE or (only_like and len(node.inputs) == 1):
+            continue
+        if (shape := shapes.get((number, 0))) and min(shape[2:]) > 0:
+            nodes[number] = replace(node, attrs=_fixed_size(node.attrs, shape), inputs=node.inputs[:1])
+    return Graph(nodes, graph.outputs)
+
+
+def _fixed_size(attrs: dict[str, str], shape: Shape) -> dict[str, str]:
+    corners = {key: value for key, value in attrs.items() if key == "align_corners"}
+    return {"height": str(shape[2]), "width": str(shape[3]), **corners}
 
 
 def has_faulty_operators(graph: Graph) -> bool:
@@ -135,6 +155,8 @@ def imperative_workarounds() -> AbstractContextManager[None]:
 
 def _run_with_workaround(op: str, inputs: list[NDArray], attrs: dict[str, str]) -> Any:
     run = partial(apply_operator, symbolic=False)
+    if op == _RESIZE and len(inputs) == 2:
+        return run(op, inputs[:1], _fixed_size(attrs, inputs[1].shape))
     is_float16, on_cpu = inputs[0].dtype == np.float16, inputs[0].context.device_type == "cpu"
     workaround = _workaround(Node(op, "", attrs, []), [each.shape for each in inputs], is_float16, on_cpu)
     for position, step in workaround.before.items():

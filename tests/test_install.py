@@ -39,7 +39,7 @@ def test_a_fix_that_no_longer_applies_fails_loudly():
 
 
 # Each layer imports only from those before it.
-LAYERS = """errors spelling metric fast_imports configs launch net data checkpoint metrics_file score outputs environment
+LAYERS = """errors quiet temporary spelling metric fast_imports configs launch net data checkpoint metrics_file score outputs environment
     failure plots objectives config distributed optim loop training inference distillation script train_cifar library doctor
     experiments autofit api __init__ tools""".split()
 
@@ -86,8 +86,8 @@ def declared_requirements():
 def test_every_imported_library_is_declared():
     declared, providers = declared_requirements(), metadata.packages_distributions()
     exempt = {*sys.stdlib_module_names, "resattn", "byteps"}  # `install-byteps` builds the last
-    # `export` copies torch_model.py, and nothing here imports it.
-    for path in filter(lambda path: path.suffix == ".py" and path.name != "torch_model.py", source_files()):
+    # `export` copies the files in pytorch/, and nothing here imports them.
+    for path in filter(lambda path: path.suffix == ".py" and path.parent.name != "pytorch", source_files()):
         for top in {name.partition(".")[0] for name in imports_of(path)} - exempt:
             assert declared.keys() & set(map(canonicalize_name, providers.get(top, [top]))), f"{path} imports {top}"
 

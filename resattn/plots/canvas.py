@@ -2,7 +2,7 @@
 
 import io
 import re
-import warnings
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +14,13 @@ from matplotlib.figure import Figure
 from resattn.data.remarks import printable
 from resattn.errors import EngineError
 from resattn.outputs import mark, write_output
+from resattn.quiet import ignore_warnings
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; their yellow is too pale for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _FORMATS = ("png", "svg", "pdf")
 _OTHER_SCRIPTS = ("Noto Sans CJK", "WenQuanYi", "Droid Sans Fallback", "IPAGothic", "Unifont")
+_SETTINGS = threading.RLock()  # the process has one rcParams
 
 
 def check_format(path: Path) -> None:
@@ -31,7 +33,7 @@ def _style() -> Iterator[None]:
     installed = sorted({font.name for font in font_manager.fontManager.ttflist if font.name.startswith(_OTHER_SCRIPTS)})
     # Users' names are text, also with a $ in them.
     ours = {"text.parse_math": False, "font.size": 9, "font.family": ["DejaVu Sans", *installed[:2]]}
-    with matplotlib.rc_context(ours):
+    with _SETTINGS, matplotlib.rc_context(ours):
         yield
 
 
@@ -46,8 +48,7 @@ def save(figure: Figure, path: Path, verb: str) -> None:
     check_format(path)
     buffer, format = io.BytesIO(), path.suffix.lower()[1:]
     metadata = {"Software" if format == "png" else "Creator": mark(verb)}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
+    with ignore_warnings(UserWarning):  # about glyphs that no font has
         figure.savefig(buffer, format=format, metadata=metadata)
     write_output(verb, path, buffer.getvalue())
 

@@ -1,11 +1,12 @@
 """Means over a few seeds, with 95% intervals from Student's t."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
+
+from resattn.quiet import ignore_warnings
 
 
 class Estimate(NamedTuple):
@@ -35,7 +36,6 @@ def difference(values: Sequence[float], others: Sequence[float]) -> Estimate:
 
 
 def _margin(test: Callable[..., Any], *samples: Any, **options: Any) -> float:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # about a group whose values are all equal
+    with ignore_warnings(RuntimeWarning):  # about a group whose values are all equal
         low, high = test(*samples, **options).confidence_interval(0.95)
     return float(high - low) / 2

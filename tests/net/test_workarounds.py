@@ -1,5 +1,7 @@
 """MXNet's faults, on each way in which we run a net."""
 
+from functools import partial
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -188,3 +190,36 @@ def test_the_position_table_is_resized_as_exactly_in_float16():
 
 def test_a_gpus_layer_norm_and_softmax_are_told_to_sum_in_float32():
     assert gpu_defaults((12, 2), "linux")["MXNET_SAFE_ACCUMULATION"] == "1"
+
+
+@pytest.mark.parametrize("path", ["hybridized", "sync", "plain", "nested"])
+@pytest.mark.parametrize("align_corners", [True, False])
+@pytest.mark.filterwarnings("ignore:All children of this Sequential")
+def test_a_resize_runs_at_a_fixed_size_that_follows_the_input(path, align_corners, monkeypatch):
+    """The backward pass of `mode="like"` is nearly serial on a GPU."""
+
+    def function(F, x):
+        small = F.Pooling(x, kernel=(2, 2), stride=(2, 2), pool_type="avg")
+        return F.contrib.BilinearResize2D(small, F.zeros_like(x), mode="like", align_corners=align_corners).square()
+
+    def value_and_gradient(network, shape):
+        x = mx.nd.array(np.random.default_rng(0).normal(size=shape))
+        x.attach_grad()
+        with mx.autograd.record():
+            y = network(x)
+            as_run = [mx.autograd.get_symbol(y).tojson()] if path == "plain" else []
+        y.backward()
+        return [y.asnumpy(), x.grad.asnumpy()], as_run
+
+    graphs, cached_op = [], mx.nd.CachedOp
+    monkeypatch.setattr(
+        mx.nd, "CachedOp", lambda graph, flags: graphs.append(graph.tojson()) or cached_op(graph, flags)
+    )
+    base, prepare = PATHS[path]
+    network = prepare(nn.Lambda(partial(function, mx.nd)) if base is nn.Block else nn.HybridLambda(function))
+    for shape in (2, 3, 8, 8), (1, 3, 8, 8), (2, 3, 5, 11), (2, 3, 8, 8):
+        found, as_run = value_and_gradient(network, shape)
+        graphs += as_run
+        np.testing.assert_allclose(found, value_and_gradient(partial(function, mx.nd), shape)[0], atol=1e-5)
+    assert len(graphs) == (4 if path == "plain" else 3)  # another batch size needs no new graph
+    assert all("BilinearResize2D" in graph and '"like"' not in graph for graph in graphs)
