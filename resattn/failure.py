@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import os
 import re
 import signal
 import sys
@@ -43,12 +44,21 @@ def report(error: BaseException) -> int:
     elif isinstance(error, _USER_ERRORS):
         message, status = str(error), _status(error)
     elif isinstance(error, OSError) and error.strerror:
-        message, status = f"{error.filename}: {error.strerror}" if error.filename else error.strerror, _status(error)
+        message, status = _describe(error), _status(error)
     else:
         traceback.print_exception(error)
         return FAILED
     print(f"resattn: {message}", file=sys.stderr, flush=True)
     return status
+
+
+def _describe(error: OSError) -> str:
+    if error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed `write` does not name its file
+        temporary = os.environ.get("TMPDIR") or "/tmp"
+        return f"{error.strerror}; free some room where the output goes, or in {temporary}, or set TMPDIR elsewhere"
+    return str(error.strerror)
 
 
 def _drain_mxnet() -> None:

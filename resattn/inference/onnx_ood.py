@@ -22,15 +22,14 @@ def add_unknown_output(proto: Any, symbol: mx.sym.Symbol, detector: Detector) ->
     features = _features(add, Graph.of(symbol))
     points = add("Div", features, add("Max", add("ReduceL2", features, axes=[1]), np.float32(SMALLEST_NORM)))
     weights, biases = statistics.linear_terms()
-    nearest = add("ReduceMin", add("Add", add("MatMul", points, weights), biases), axes=[1], keepdims=0)
-    squares = add("ReduceSumSquare", points, axes=[1], keepdims=0)
-    along_axes = add("ReduceSumSquare", add("MatMul", points, statistics.axes), axes=[1], keepdims=0)
+    nearest = add("ReduceMin", add("Add", add("MatMul", points, weights), biases), axes=[1])
+    squares = add("ReduceSumSquare", points, axes=[1])
+    along_axes = add("ReduceSumSquare", add("MatMul", points, statistics.axes), axes=[1])
     score = add("Add", add("Sub", squares, along_axes), nearest)
     if detector.margin_weight:
-        best_two = add("TopK", LOGITS, np.array([2], np.int64), outputs=2)
-        signed_weight = np.array([-detector.margin_weight, detector.margin_weight], np.float32)
-        score = add("Add", score, add("ReduceSum", add("Mul", best_two, signed_weight), np.array([1]), keepdims=0))
-    add("Greater", score, np.float32(detector.threshold))
+        score = add("Sub", score, add("Mul", _top_two_gap(add), np.float32(detector.margin_weight)))
+    # Flattened last, since OpenCV computes wrongly on a tensor of one axis.
+    add("Reshape", add("Greater", score, np.float32(detector.threshold)), np.array([-1]))
     proto.graph.node[-1].output[0] = UNKNOWN
     proto.graph.output.append(helper.make_tensor_value_info(UNKNOWN, TensorProto.BOOL, [None]))
 
@@ -45,7 +44,7 @@ def match_threshold(original: Any, quantized: Any, batches: Sequence[np.ndarray]
 
 
 def _comparison(proto: Any) -> Any:
-    return next(node for node in proto.graph.node if UNKNOWN in node.output)
+    return next(node for node in reversed(proto.graph.node) if node.op_type == "Greater")
 
 
 def _threshold(proto: Any) -> Any:
@@ -64,16 +63,24 @@ class _Builder:
     def __init__(self, graph: Any) -> None:
         self.graph = graph
 
-    def __call__(self, op: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
-        """Append a node, and return its first output. An input is a tensor's name or a constant."""
+    def __call__(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Append a node, and return its output. An input is a tensor's name or a constant."""
         name = f"{UNKNOWN}_{len(self.graph.node)}"
         names = [each if isinstance(each, str) else f"{name}_constant{at}" for at, each in enumerate(inputs)]
         for each, own in zip(inputs, names, strict=True):
             if not isinstance(each, str):
                 self.graph.initializer.append(numpy_helper.from_array(np.asarray(each), own))
-        results = [f"{name}_output{at}" for at in range(outputs)]
-        self.graph.node.append(helper.make_node(op, names, results, name, **attributes))
-        return results[0]
+        self.graph.node.append(helper.make_node(op, names, [f"{name}_output"], name, **attributes))
+        return f"{name}_output"
+
+
+def _top_two_gap(add: _Builder) -> str:
+    """Without TopK, which OpenCV cannot load."""
+    gaps = add("Sub", add("ReduceMax", LOGITS, axes=[1]), LOGITS)
+    is_best = add("Sub", np.float32(1), add("Sign", gaps))
+    smallest = add("ReduceMin", add("Add", gaps, add("Mul", is_best, add("ReduceMax", gaps, axes=[1]))), axes=[1])
+    has_no_tie = add("Relu", add("Sub", np.float32(2), add("ReduceSum", is_best, np.array([1]))))
+    return add("Mul", smallest, has_no_tie)
 
 
 def _features(add: _Builder, graph: Graph) -> str:

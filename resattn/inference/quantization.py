@@ -1,9 +1,7 @@
 """Two ways to quantise the layers of an ONNX model that compute its logits. What follows them stays float32."""
 
-import logging
-import tempfile
+import copy
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +12,8 @@ from onnxruntime import quantization
 from resattn.errors import EngineError
 from resattn.inference.export_checks import LOGITS, with_logits
 from resattn.net.nodes import INPUT
+from resattn.quiet import ignore_logged_warnings
+from resattn.temporary import temporary_folder
 
 # Small layers, such as the stem and depthwise convolutions, lose the most to rounding and save the least.
 _FLOAT_FRACTION = 0.04  # of all weights
@@ -21,10 +21,10 @@ _FLOAT_FRACTION = 0.04  # of all weights
 
 def fold_constants(proto: ModelProto) -> ModelProto:
     """With each BatchNorm folded into its convolution. ONNX Runtime's basic level adds no operators of its own."""
-    with with_logits(proto), tempfile.TemporaryDirectory() as folder:
+    with with_logits(proto), temporary_folder(proto.ByteSize()) as folder:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        options.optimized_model_filepath = str(folder / "folded.onnx")
         onnxruntime.InferenceSession(proto.SerializeToString(), options, providers=["CPUExecutionProvider"])
         return _like(proto, onnx.load(options.optimized_model_filepath))
 
@@ -59,11 +59,15 @@ def quantize_weights(proto: ModelProto) -> ModelProto:
 
 def quantize_static(proto: ModelProto, batches: Iterable[np.ndarray]) -> ModelProto:
     """ONNX Runtime's static quantisation: int8 weights, and uint8 activations whose ranges come from `batches`."""
+    proto = copy.deepcopy(proto)
     nodes = _ancestors(proto.graph, LOGITS)
-    with with_logits(proto), tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+    for node in nodes:
+        if node.op_type == "Sum" and len(node.input) == 2:  # only Add has an int8 kernel
+            node.op_type = "Add"
+    # It writes copies of its own to TMPDIR, and advises to pre-process, which fold_constants has done.
+    with with_logits(proto), temporary_folder(3 * proto.ByteSize()) as folder, ignore_logged_warnings():
+        source, target = folder / "float.onnx", folder / "int8.onnx"
         onnx.save(proto, source)
-        logging.disable(logging.WARNING)  # its advice to pre-process, which fold_constants has done
         try:
             quantization.quantize_static(
                 source,
@@ -78,8 +82,6 @@ def quantize_static(proto: ModelProto, batches: Iterable[np.ndarray]) -> ModelPr
             )
         except Exception as error:  # it has no error type of its own
             raise EngineError(f"ONNX Runtime cannot quantise this net statically ({error!r:.200})") from error
-        finally:
-            logging.disable(logging.NOTSET)
         return _like(proto, onnx.load(target))
 
 
