@@ -44,7 +44,7 @@ setup(
         "jmespath>=1",
         "matplotlib>=3.7",
         "ml_dtypes>=0.2",  # bfloat16 for NumPy
-        "onnx>=1.14,<1.19",  # MXNet's exporter needs onnx.mapping
+        "onnx>=1.16,<1.19",  # ONNX Runtime's quantiser needs int4, and MXNet's exporter onnx.mapping
         "onnxruntime",
         "optuna>=3.4",
         "Pillow>=11.3,<14",  # the first wheels with AVIF; the resizer reaches into its images

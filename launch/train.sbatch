@@ -1,6 +1,6 @@
 #!/bin/bash
 # Trains on a Slurm allocation, and goes on after a pre-emption or the time limit:
-#     sbatch --nodes=4 --gres=gpu:8 launch/train.sbatch --config attention56-cifar10
+#     sbatch --nodes=4 --gres=gpu:8 launch/train.sbatch --config attention56-cifar10 --base-batch 1024
 # Submit it with resattn's environment active, from a folder that all nodes see.
 #SBATCH --job-name=resattn
 #SBATCH --ntasks-per-node=1
