@@ -26,6 +26,8 @@ TINY = "--model attention_mini --width 0.1 -b 8 -j 1 --epochs 2 --warmup-epochs 
 LEARN = "-b 16 --shift 0 --epochs 6".split()
 # The same, where the tiny attention net is too erratic: for real numbers, and for the features of unknown images.
 PLAIN = [*LEARN, "--model", str(ROOT / "tests/plain_net.py"), *"--width 1 --optimizer adam --lr 0.02".split()]
+# For comparing the weights of two runs that round differently.
+SMOOTH = ["--model", f"{ROOT}/tests/plain_net.py:smooth", "--width", "1"]
 # On a GPU host, conftest.py makes `--device auto` mean the CPU, except for the workers that `start` launches.
 GPUS = stack.visible_gpus()
 WORKERS_DEVICE = "gpu:0" if GPUS else "cpu"

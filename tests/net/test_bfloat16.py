@@ -69,12 +69,20 @@ def test_a_transformer_stays_near_its_float32_self():
         lambda: [units(64, 1, "post-activation"), transition(32, 2)],
         lambda: [Attention(units(64, 1), chain(convolution(64), nn.Activation("sigmoid")))],
         lambda: [*norm_relu(), convolution(64, 5, 2, groups=64), *norm_relu()],
-        lambda: [convolution(16, 3), nn.MaxPool2D(2, 2), *norm_relu()],
     ],
 )
 def test_maps_stored_in_bfloat16_keep_a_net_near_its_float32_self(layers):
-    mx.random.seed(0)
-    net, x = chain(convolution(64), *layers(), convolution(5)), mx.nd.random.normal(shape=(6, 3, 9, 11))
+    assert_near_in_bfloat16(layers(), mx.nd.random.normal(shape=(6, 3, 9, 11)))
+
+
+def test_pooled_maps_in_bfloat16_keep_a_net_near_its_float32_self(random):
+    # A window's pixels differ by factors of two. Among close values, rounding would pick another maximum.
+    x = np.kron(random.normal(size=(6, 3, 5, 6)), [[0.5, 2], [1, 0.25]])[..., :9, :11]
+    assert_near_in_bfloat16([convolution(16), nn.MaxPool2D(2, 2), *norm_relu()], mx.nd.array(x))
+
+
+def assert_near_in_bfloat16(layers, x):
+    net = chain(convolution(64), *layers, convolution(5))
     net.initialize(mx.init.MSRAPrelu())
     finish_by_running(net, x)
     for parameter in net.collect_params(".*beta").values():  # rounding would tip many a ReLU near its kink

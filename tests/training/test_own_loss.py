@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, TINY, execute, outcome, records, weights
+from support import ROOT, SMOOTH, TINY, execute, outcome, records, weights
 
 CROSS_ENTROPY = "def loss(logits, targets):\n    return -(targets * logits.log_softmax()).sum(axis=1)\n"
 
@@ -14,8 +14,8 @@ CROSS_ENTROPY = "def loss(logits, targets):\n    return -(targets * logits.log_s
 @pytest.mark.parametrize("flags", ["--mix-up 1 --epsilon 0.2", "--class-weights 1,2,5"])
 def test_a_loss_of_ones_own_gets_smoothed_and_mixed_targets_and_class_weights(train, flags):
     Path("mine.py").write_text(CROSS_ENTROPY)
-    train("ours", "--steps", 3, "--epochs", 200, *flags.split())
-    train("own", "--steps", 3, "--epochs", 200, *flags.split(), "--loss", "mine.py:loss")
+    train("ours", *SMOOTH, "--steps", 3, "--epochs", 200, *flags.split())
+    train("own", *SMOOTH, "--steps", 3, "--epochs", 200, *flags.split(), "--loss", "mine.py:loss")
     for name, array in weights("ours/last").items():
         np.testing.assert_allclose(weights("own/last")[name], array, atol=1e-5)
 

@@ -10,7 +10,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from batches import batches_of
-from support import LEARN, TINY, encoded, log_of, outcome, photo, records, weights, write_records
+from support import LEARN, SMOOTH, TINY, encoded, log_of, outcome, photo, records, weights, write_records
 
 import resattn
 from resattn.config.option import options_of
@@ -152,11 +152,11 @@ def test_frozen_batchnorm_keeps_its_statistics_and_weights(train):
 @pytest.mark.learns
 def test_mxnets_own_operators_train_alike(train):
     for fused in 0, 1:
-        train(fused, "--fused", fused, "--epochs", 1, "-b", 32)
+        train(fused, *SMOOTH, "--fused", fused, "--epochs", 1, "-b", 32)
     plain, ours = weights("0/last"), weights("1/last")
     assert outcome("0")["last"] != outcome("1")["last"]
     for name in plain:
-        np.testing.assert_allclose(ours[name], plain[name], atol=2e-4)
+        np.testing.assert_allclose(ours[name], plain[name], atol=1e-5)
 
 
 def test_the_speed_recipes_parts_reach_the_net(train):
