@@ -72,18 +72,23 @@ def test_a_transformer_stays_near_its_float32_self():
     ],
 )
 def test_maps_stored_in_bfloat16_keep_a_net_near_its_float32_self(layers):
-    assert_near_in_bfloat16(layers(), mx.nd.random.normal(shape=(6, 3, 9, 11)))
+    net = chain(convolution(64), *layers(), convolution(5))
+    net.initialize(mx.init.MSRAPrelu())
+    assert_near_in_bfloat16(net, mx.nd.random.normal(shape=(6, 3, 9, 11)))
 
 
 def test_pooled_maps_in_bfloat16_keep_a_net_near_its_float32_self(random):
-    # A window's pixels differ by factors of two. Among close values, rounding would pick another maximum.
-    x = np.kron(random.normal(size=(6, 3, 5, 6)), [[0.5, 2], [1, 0.25]])[..., :9, :11]
-    assert_near_in_bfloat16([convolution(16), nn.MaxPool2D(2, 2), *norm_relu()], mx.nd.array(x))
-
-
-def assert_near_in_bfloat16(layers, x):
-    net = chain(convolution(64), *layers, convolution(5))
+    """Each window has a clear maximum. Among close values, rounding would send the gradient to another one."""
+    x = mx.nd.array(np.kron(random.random((6, 3, 5, 6)), [[1, 8], [2, 1]])[..., :9, :11])
+    net = chain(convolution(64), convolution(16, 3), nn.MaxPool2D(2, 2), *norm_relu(), convolution(5))
     net.initialize(mx.init.MSRAPrelu())
+    finish_by_running(net, x)
+    net[0].weight.set_data(net[0].weight.data().abs())
+    net[1].weight.set_data(net[1].weight.data().abs() * mx.nd.array(np.pad([[1]], 1)))
+    assert_near_in_bfloat16(net, x)
+
+
+def assert_near_in_bfloat16(net, x):
     finish_by_running(net, x)
     for parameter in net.collect_params(".*beta").values():  # rounding would tip many a ReLU near its kink
         parameter.set_data(mx.nd.full(parameter.shape, 2.5))
@@ -100,17 +105,17 @@ def test_a_run_resumes_exactly_and_opens_at_either_precision(cli, shapes):
     flags = [*TINY, "--data", shapes, "--save-period", 1]
     cli("train", *flags, "--bfloat16", 1, "--save-dir", "whole")
     cli("train", *flags, "--bfloat16", 1, "--save-dir", "again", "--resume", "whole/checkpoints/epoch-0001")
-    cli("train", *flags, "--save-dir", "other", "--resume", "whole/checkpoints/epoch-0001")
+    cli("train", *flags, "--bfloat16", 0, "--save-dir", "other", "--resume", "whole/checkpoints/epoch-0001")
     whole, again, other = (Path(run, "last/net.params").read_bytes() for run in ("whole", "again", "other"))
     assert whole == again != other
     assert {array.dtype for array in weights("whole/last").values()} == {np.dtype(np.float32)}
     assert ("slower than float32" in log_of("whole")) != processor.has_bfloat16()
     as_trained, exact = (
-        json.loads(cli("evaluate", "whole/last", "--json", *wish).out)["loss"] for wish in ([], ["--bfloat16", 0])
+        json.loads(cli("evaluate", "whole/last", "--json", *wish).out)["loss"] for wish in (["--bfloat16", 1], [])
     )
     assert as_trained == pytest.approx(records("whole")[-1]["val_loss"], rel=1e-6)
     assert as_trained != exact == pytest.approx(as_trained, rel=0.05)
-    assert resattn.load("other/last", bfloat16=True).bfloat16 and not resattn.load("other/last").bfloat16
+    assert resattn.load("other/last", bfloat16=True).bfloat16 and not resattn.load("whole/last").bfloat16
 
 
 @pytest.mark.parametrize(
@@ -125,7 +130,7 @@ def test_a_config_asks_for_it_only_where_it_pays(cli, shapes, monkeypatch, facts
     monkeypatch.setattr(precision, "bfloat16_pays", lambda: used)
     Path("mine.yaml").write_text("bfloat16: Auto")
     cli("train", *TINY, "--config", "mine.yaml", "--data", shapes, "--save-dir", "run", "--epochs", 1)
-    assert resattn.load("run").bfloat16 == used
+    assert f" bfloat16={used:d} " in log_of("run")
 
 
 @pytest.mark.parametrize(
