@@ -1,5 +1,6 @@
 """Feature vectors in an SQLite file, by a hash of the image. They can be computed again, so no failure is an error."""
 
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -9,6 +10,9 @@ from pathlib import Path
 import numpy as np
 
 _CHECKSUM_BYTES = 4
+_SECONDS_TO_WAIT = 60  # for another process's lock
+# Python 3.10 does not give SQLite's error codes.
+_NOT_THE_FILES_FAULT = re.compile("is locked|locking protocol|is full|I/O error|readonly|unable to open")
 _FAILURES = (OSError, sqlite3.Error, UnicodeDecodeError)  # the last when SQLite's message quotes a damaged schema
 
 
@@ -18,7 +22,7 @@ class FeatureCache:
         self._unsaved: dict[bytes, np.ndarray] = {}  # what a full or read-only disk did not take
 
     def read(self, keys: list[bytes]) -> dict[bytes, np.ndarray]:
-        """The float32 vectors that are there, and whole. A file that cannot be read is deleted."""
+        """The float32 vectors that are there, and whole. A damaged file is deleted."""
         rows = {key: self._unsaved[key] for key in keys if key in self._unsaved}
         try:
             with self._connection() as database:
@@ -26,8 +30,8 @@ class FeatureCache:
                     (stored,) = database.execute("SELECT row FROM features WHERE image = ?", [key]).fetchone() or [None]
                     if isinstance(stored, bytes) and stored == _with_checksum(key, stored[:-_CHECKSUM_BYTES]):
                         rows[key] = np.frombuffer(stored[:-_CHECKSUM_BYTES], np.float32)
-        except _FAILURES:
-            self._delete()
+        except _FAILURES as error:
+            self._delete_if_damaged(error)
         return rows
 
     def write(self, rows: dict[bytes, np.ndarray]) -> None:
@@ -37,18 +41,19 @@ class FeatureCache:
                 database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", entries)
         except _FAILURES as error:
             self._unsaved |= rows
-            if not isinstance(error, OSError | sqlite3.OperationalError):  # those are the disk's, not the file's
-                self._delete()
+            self._delete_if_damaged(error)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self._path, timeout=60)) as database:
+        with closing(sqlite3.connect(self._path, timeout=_SECONDS_TO_WAIT)) as database:
             database.execute("PRAGMA synchronous = OFF")
             database.execute("CREATE TABLE IF NOT EXISTS features (image BLOB PRIMARY KEY, row BLOB)")
             yield database
 
-    def _delete(self) -> None:
+    def _delete_if_damaged(self, error: Exception) -> None:
+        if isinstance(error, OSError) or _NOT_THE_FILES_FAULT.search(str(error)):
+            return
         with suppress(OSError):
             self._path.unlink()
 

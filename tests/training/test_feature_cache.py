@@ -2,6 +2,8 @@
 
 import resource
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,17 @@ def test_what_a_full_disk_does_not_take_stays_in_memory():
         signal.signal(signal.SIGXFSZ, handler)
     np.testing.assert_equal(found, ROWS)
     assert 0 < len(FeatureCache(Path("features.db")).read(list(ROWS))) < len(ROWS)
+
+
+def test_a_cache_that_another_process_has_locked_is_kept(monkeypatch):
+    monkeypatch.setattr("resattn.training.feature_cache._SECONDS_TO_WAIT", 0)
+    path = Path("features.db")
+    FeatureCache(path).write(ROWS)
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert FeatureCache(path).read(list(ROWS)) == {}
+        FeatureCache(path).write(ROWS)
+    np.testing.assert_equal(FeatureCache(path).read(list(ROWS)), ROWS)
 
 
 def test_a_folder_that_cannot_be_made_is_no_error():
