@@ -13,6 +13,7 @@ with importing_mxnet(__name__):  # MXNet reads its threads and CUDA libraries fr
     from resattn.distillation import with_teacher
     from resattn.distributed.cluster import Cluster
     from resattn.distributed.startup import open_cluster
+    from resattn.inference.ood_threshold import restore_threshold
     from resattn.loop.run import Result, Run
     from resattn.loop.task import Task
     from resattn.optim.lr_scheduler import LRSequential, decay, peak_lr, warmup
@@ -30,7 +31,10 @@ with importing_mxnet(__name__):  # MXNet reads its threads and CUDA libraries fr
 
 def main(config: Config) -> Result:
     with open_cluster(config) as cluster:  # BytePS under bpslaunch, otherwise this process alone
-        return train(config, open_data(config, cluster), cluster)
+        result = train(config, open_data(config, cluster), cluster)
+    if config.resume:  # a run of `fit` has a threshold for unknown images, which must follow its weights
+        restore_threshold(result.save_dir, cluster)
+    return result
 
 
 def train(config: Config, dataset: Dataset, cluster: Cluster, resume_command: str = "") -> Result:

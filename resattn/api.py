@@ -72,10 +72,10 @@ def audit(data: Name, **options: Any) -> "Audit":
     return audit(given)
 
 
-def load(run: Name, device: str = "auto", bfloat16: bool | str | None = None) -> "Model":
+def load(run: Name, device: str = "auto", bfloat16: bool | str | None = False) -> "Model":
     """A run's best checkpoint, one checkpoint, or a pretrained net by its name. No code in them is run.
 
-    Without `bfloat16`, it multiplies as it did in training.
+    It predicts in float32, whatever it was trained in, unless `bfloat16` is set.
     """
     given = read_keywords(Config, {"bfloat16": bfloat16})["bfloat16"]
     device = Config(device=device).device
@@ -83,4 +83,4 @@ def load(run: Name, device: str = "auto", bfloat16: bool | str | None = None) ->
     from resattn.distributed.startup import choose_device
     from resattn.inference.model import Model
 
-    return Model(run, choose_device(device), None if bfloat16 is None else given)
+    return Model(run, choose_device(device), given)

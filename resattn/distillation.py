@@ -35,6 +35,7 @@ class Teacher:
         """`weight` is that of its prediction in a labelled image's target. Without a label, it is 1."""
         self._weight = weight
         self._model, self._student = TrainedModel(run, cluster.device), student
+        self._model.use_training_precision()
         self._dataset, self._cluster, own = dataset, cluster, self._model.objective
         if own.form.task != student.form.task:
             raise EngineError(f"{run}: this teacher does {own.form.task}, and the data is for {student.form.task}")

@@ -17,11 +17,10 @@ from resattn.config.option import Decay, NonNegativeFloat, NonNegativeInt, Optio
 from resattn.config.parsing import read_keywords
 from resattn.config.settings import needs_training_steps
 from resattn.config.train_config import Config
-from resattn.data.errors import DataError
 from resattn.data.pack import PackOptions
-from resattn.data.record_files import find_records
+from resattn.data.record_files import has_records
 from resattn.errors import EngineError
-from resattn.loop.run_folder import CONFIG, RUNS
+from resattn.loop.run_folder import RUNS
 from resattn.net.registry import is_own
 from resattn.objectives.registry import FORMS
 
@@ -85,7 +84,7 @@ class Request:
 
 
 def resume_command(run: str | Path) -> str:
-    return shlex.join(["resattn", "train", "--config", str(Path(run, CONFIG)), "--resume", str(run)])
+    return shlex.join(["resattn", "train", "--resume", str(run)])
 
 
 def _refuse_a_run(folder: Path) -> None:
@@ -133,11 +132,3 @@ def _is_packed(source: str) -> bool:
     if Path(source).exists() and Path(source).suffix not in (".rec", ".idx", ".json"):
         return False
     return has_records(source)
-
-
-def has_records(prefix: str) -> bool:
-    try:
-        find_records(prefix)
-    except DataError:
-        return False
-    return True

@@ -33,6 +33,7 @@ from resattn.distillation import Teacher
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
 from resattn.errors import DivergedError, EngineError
+from resattn.inference.ood_file import ask_for_threshold
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.run_folder import is_run_file
 from resattn.objectives.registry import FORMS
@@ -174,13 +175,14 @@ class Fitter:
             config = self._config(val_period=0, **trial.options, **calibration)
         else:
             config = self._probe_config(calibration)
+        ask_for_threshold(Path(config.save_dir), self._unknown_fraction)
         with nullcontext() if trial else redirect_stdout(io.StringIO()):  # a probe's log has nothing to watch
             run = train(config, self._dataset, self._cluster, resume_command(config.save_dir))
         if not trial and config.pretrained and self._backbone.spec.architecture.entry.trunk:
             _say("Any attention masks are still neutral, since only the head was trained")
         _say(f"Run: {run.save_dir}")
         model = TrainedModel(run, self._cluster.device)
-        _say(fit_threshold(model, self._unknown_fraction, None if trial else probing))
+        _say(fit_threshold(model, self._unknown_fraction, self._backbone, None if trial else probing))
         found, note = self._validation.of_model(self._backbone, model, is_probe=not trial)
         return FitResult(run.save_dir, self._dataset.prefix, found, cross_validated, note)
 

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -71,7 +73,13 @@ class FrozenBackbone:
         trunk = self.spec.architecture.entry.trunk
         published = f"the published weights of {trunk.model}" if trunk else "its published weights"
         origin = published if weights == "auto" else weights
-        return f"{self.spec.architecture.name} with {origin}, at {size} on {self.cluster.device}"
+        precision = ", in bfloat16 for training" if self.config.bfloat16 else ""
+        return f"{self.spec.architecture.name} with {origin}, at {size} on {self.cluster.device}{precision}"
+
+    @cached_property
+    def float32_features(self) -> Features:
+        """As `predict` computes them."""
+        return replace(self.features, bfloat16=False) if self.features.bfloat16 else self.features
 
     @property
     def field_of_view(self) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from resattn.autofit.cross_validation import losses
-from resattn.autofit.fit_request import has_records
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.outliers import outlier_scores
 from resattn.checkpoint import DamagedError, find_checkpoint, read_checkpoint
@@ -19,6 +18,7 @@ from resattn.config.train_config import Config
 from resattn.data.duplicates import group_copies
 from resattn.data.hashing import hashes_of
 from resattn.data.images import as_viewed, open_image
+from resattn.data.record_files import has_records
 from resattn.data.split import Split
 from resattn.data.splitting import join_groups
 from resattn.distributed.cluster import Cluster

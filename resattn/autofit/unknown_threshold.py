@@ -1,16 +1,23 @@
 """`fit`'s threshold for unknown images."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from resattn.autofit.cross_validation import FOLDS, CrossValidation
+from resattn.autofit.frozen_backbone import FrozenBackbone
 from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
-from resattn.inference.ood_threshold import TooFewImagesError, set_threshold
+from resattn.inference.ood_threshold import try_threshold
 from resattn.inference.trained_model import TrainedModel
+from resattn.training.probe import Head
 
 _ENOUGH_TO_FLAG = 75  # held-out images above the threshold; more folds would hardly move it
+_COMPARED_IN_FLOAT32 = 32
 
 
-def fit_threshold(model: TrainedModel, fraction: float, probing: CrossValidation | None) -> str:
+def fit_threshold(
+    model: TrainedModel, fraction: float, backbone: FrozenBackbone, probing: CrossValidation | None
+) -> str:
     """Store the threshold in the run, and return a line about it.
 
     `probing` is given only if the model is that probe, whose backbone has learnt nothing from the training images.
@@ -18,15 +25,22 @@ def fit_threshold(model: TrainedModel, fraction: float, probing: CrossValidation
     """
     if not fraction:
         return "Unknown images: not flagged, since --unknown-fraction is 0"
-    if probing and np.sum(probing.is_fair & ~probing.seen) >= fewest_held_out(fraction):
-        detector = _out_of_fold(probing, fraction)
-        model.store_detector(detector)
-    else:
-        try:
-            detector = set_threshold(model, fraction)
-        except TooFewImagesError as error:
-            return f"Unknown images: not flagged. {error}"
+    if not probing or np.sum(probing.is_fair & ~probing.seen) < fewest_held_out(fraction):
+        return try_threshold(model, fraction)
+    detector = _out_of_fold(probing, fraction)
+    if backbone.features.bfloat16:
+        detector = _for_float32(detector, backbone, Head.of(model.build()))
+    model.store_detector(detector)
     return f"Unknown images: the threshold {detector}"
+
+
+def _for_float32(detector: Detector, backbone: FrozenBackbone, head: Head) -> Detector:
+    """Move the threshold as far as the precision of predicting moves the scores of some training images."""
+    training = backbone.dataset.for_training()[0]
+    sample = training.subset(np.array(training.spread(_COMPARED_IN_FLOAT32)))
+    rounded, exact = (each.of(sample) for each in (backbone.features, backbone.float32_features))
+    shift = np.mean(detector.scores(head(exact), exact) - detector.scores(head(rounded), rounded))
+    return replace(detector, threshold=detector.threshold + float(shift))
 
 
 def _out_of_fold(probing: CrossValidation, fraction: float) -> Detector:

@@ -12,7 +12,7 @@ from resattn.data.splitting import with_copies
 from resattn.inference.trained_model import TrainedModel
 from resattn.objectives.objective import Objective
 from resattn.score import Score, held_out_note, score
-from resattn.training.probe import Head, dense_head
+from resattn.training.probe import Head
 
 
 class HeldOutValidation:
@@ -27,13 +27,12 @@ class HeldOutValidation:
             raise DataError(f"{dataset.prefix}: {cause}; validate on other images")
 
     def of_head(self, backbone: FrozenBackbone, head: Head) -> Score:
-        return self._score(backbone.objective, head(backbone.features.of(self.split)), ~self._seen)
+        return self._score(backbone.objective, head(backbone.float32_features.of(self.split)), ~self._seen)
 
     def of_model(self, backbone: FrozenBackbone, model: TrainedModel, is_probe: bool) -> tuple[Score, str]:
         """The score, and a note on what it leaves out."""
         if is_probe:  # the backbone is as it was, so its cached features serve
-            weight, *bias = (parameter.data().asnumpy() for parameter in dense_head(model.build()))
-            logits = backbone.features.of(self.split) @ weight.T + sum(bias)
+            logits = Head.of(model.build())(backbone.float32_features.of(self.split))
         else:
             logits = logits_of(model, backbone, self.split)
         as_given = self._score(model.objective, logits, np.ones_like(self._seen)) if self._seen.any() else None

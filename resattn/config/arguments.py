@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_precision_argument(self) -> None:
-        text = "on a CPU, multiply in bfloat16; auto does so where it is faster [as in training]"
+        text = "on a CPU, multiply in bfloat16; auto does so where it is faster [0]"
         read = Option("bfloat16", SwitchOrAuto).read
         self.add_argument("--bfloat16", type=read, nargs="?", const=True, metavar="0|1|auto", help=text)
 

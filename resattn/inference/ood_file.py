@@ -2,21 +2,39 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from resattn.data.files import replace_file
 from resattn.errors import EngineError
 from resattn.inference.ood import ClassStatistics, Detector
 from resattn.outputs import mark, write_output
 
 VERB = "threshold"
+_WISH = "unknown-fraction.txt"
 
 
 def detector_path(folder: Path, weights: bytes) -> Path:
     """A run that trains on has other weights, for which the threshold would be wrong."""
     return folder / f"unknown-{hashlib.sha256(weights).hexdigest()[:16]}.safetensors"
+
+
+def ask_for_threshold(run: Path, fraction: float) -> None:
+    """Before training, so that a run that is killed and resumed still gets it."""
+    replace_file(run / _WISH, f"{fraction}\n".encode())
+
+
+def wanted_fraction(run: Path) -> float:
+    """That of the run's newest threshold, or else the one that it was to get. 0 for none."""
+    if earlier := sorted(run.glob("unknown-*.safetensors"), key=lambda path: path.stat().st_mtime):
+        detector = read_detector(earlier[-1])
+        return detector.fraction if detector else 0
+    with suppress(FileNotFoundError, ValueError):
+        return float((run / _WISH).read_bytes())
+    return 0
 
 
 def write_detector(path: Path, detector: Detector) -> None:

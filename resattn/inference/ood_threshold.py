@@ -14,7 +14,7 @@ from resattn.errors import EngineError
 from resattn.inference.eval_data import Chosen, open_split, open_training_split, seen_in
 from resattn.inference.eval_sources import Reading
 from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
-from resattn.inference.ood_file import VERB
+from resattn.inference.ood_file import VERB, wanted_fraction
 from resattn.inference.trained_model import TrainedModel
 from resattn.outputs import check_outputs
 from resattn.score import held_out_note
@@ -65,6 +65,23 @@ def set_threshold(
     detector = Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction)
     model.store_detector(detector)
     return detector
+
+
+def restore_threshold(run: Path, cluster: Cluster) -> None:
+    """A threshold holds for one set of weights, so a run that has trained on needs a new one."""
+    if cluster.rank or not (fraction := wanted_fraction(run)):
+        return
+    model = TrainedModel(run, cluster.device)
+    if not model.detector:
+        print(try_threshold(model, fraction), flush=True)
+
+
+def try_threshold(model: TrainedModel, fraction: float) -> str:
+    """Set it from the run's validation images if they are enough, and return a line about it."""
+    try:
+        return f"Unknown images: the threshold {set_threshold(model, fraction)}"
+    except TooFewImagesError as error:
+        return f"Unknown images: not flagged. {error}"
 
 
 def _stratified_sample(strata: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ class TrainedModel:
     spec: ModelSpec
     checkpoint: Checkpoint | None = None  # the files that say what it was trained on
 
-    def __init__(self, name: str | os.PathLike[str], device: mx.Context, bfloat16: bool | str | None = None) -> None:
+    def __init__(self, name: str | os.PathLike[str], device: mx.Context, bfloat16: bool | str = False) -> None:
         self.device = device
         self.aliases: list[list[str]] = []  # if there are any, the other names by which data may call each class
         net, _, weights = os.fspath(name).partition(":")
@@ -75,11 +75,13 @@ class TrainedModel:
             self.spec = ModelSpec.of(checkpoint)
             self.checkpoint = checkpoint.only(INFO, IMAGES)
         self.objective = self.spec.objective
-        self.dtype = "float16" if self.info["options"].get("float16") and device.device_type == "gpu" else "float32"
-        as_trained = self.info["options"].get("bfloat16", False) and device.device_type == "cpu"
-        if as_trained and self.info.get("bfloat16_is_default"):  # nobody asked for it, so it is never emulated
-            as_trained = "auto"
-        self.bfloat16 = uses_bfloat16(as_trained if bfloat16 is None else bfloat16, device)
+        self.dtype, self.bfloat16 = "float32", uses_bfloat16(bfloat16, device)
+
+    def use_training_precision(self) -> None:
+        """For a teacher, where speed counts for more than the last digits. Call it before the first prediction."""
+        options = self.info["options"]
+        self.dtype = "float16" if options.get("float16") and self.device.device_type == "gpu" else "float32"
+        self.bfloat16 = bool(options.get("bfloat16")) and uses_bfloat16("auto", self.device)
 
     def build(self, device: mx.Context | None = None) -> HybridBlock:
         """A new copy of the net, in float32 and not hybridized. Its parameters have no gradients."""
@@ -91,7 +93,7 @@ class TrainedModel:
 
     @cached_property
     def network(self) -> Network:
-        """The net as validation ran it, so that its figures repeat to the last digit."""
+        """In float32, unless the caller chose another precision, so that every machine and export gives one answer."""
         return self._compiled(lambda net: net)
 
     @cached_property

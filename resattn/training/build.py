@@ -83,7 +83,6 @@ def describe_run(
             "data": str(dataset.prefix.absolute()),
             "stored_bgr": dataset.stored_bgr,
             "converts_originals": dataset.converts_originals,
-            "bfloat16_is_default": config.recipe.get("bfloat16") == "auto" and "bfloat16" not in config.typed,
         },
         files={**files, IMAGES: images_file(seen, dataset.held_out)},
         fingerprints={name: split.fingerprint() for name, split in splits.items()},

@@ -23,6 +23,11 @@ class Head:
     weight: np.ndarray  # [outputs, features]
     bias: np.ndarray
 
+    @staticmethod
+    def of(net: Block) -> "Head":
+        weight, *bias = (parameter.data().asnumpy() for parameter in dense_head(net))
+        return Head(weight, bias[0] if bias else np.zeros(len(weight), np.float32))
+
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return (features @ self.weight.T + self.bias).astype(np.float32)
 

@@ -33,7 +33,7 @@ def train_probe(
     val_split: Split,
 ) -> Result:
     """The backbone stays as it is, so validation passes its cached features through the head alone."""
-    features = Features(task.net, spec.architecture, loader, cluster, config.fused, bool(config.bfloat16))
+    features = Features(task.net, spec.architecture, loader, cluster, config.fused)  # float32, as `predict` is
     head, own = dense_head(task.net), shard(len(val_split), cluster.rank, cluster.size)
 
     def batches() -> Iterator[Batch]:

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 from scipy.special import softmax
@@ -228,19 +229,30 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "here", "elsewhere"),
-    [("", True, False), ("--bfloat16 1", True, True), ("--bfloat16 0", False, False), ("--fused 0", False, False)],
-)
-def test_convnext_runs_in_bfloat16_where_that_pays_unless_the_user_says(
-    cli, shapes, monkeypatch, flags, here, elsewhere
-):
+@pytest.mark.parametrize(("flags", "used"), [("", True), ("--bfloat16 0", False), ("--fused 0", False)])
+def test_convnext_trains_in_bfloat16_where_that_pays_unless_the_user_says(cli, shapes, monkeypatch, flags, used):
     monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: True)
-    cli("fit", shapes, "--model", "convnext_tiny", "--input-size", 32, "--save-dir", "run", *flags.split())
-    assert f" bfloat16={here:d} " in log_of("run") and resattn.load("run").bfloat16 == here
-    assert resattn.load("run").evaluate().values["loss"] == pytest.approx(records("run")[-1]["val_loss"], rel=1e-3)
-    monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: False)
-    assert resattn.load("run").bfloat16 == elsewhere
+    printed = cli("fit", shapes, "--model", "convnext_tiny", "--input-size", 32, "--save-dir", "run", *flags.split())
+    assert f" bfloat16={used:d} " in log_of("run") and ("in bfloat16" in printed.out) == used
+    assert not resattn.load("run").bfloat16
+
+
+def test_a_fit_in_bfloat16_scores_and_predicts_in_float32_as_its_onnx_file_does(cli, shapes, backbone):
+    assert "in bfloat16" in cli("fit", shapes, "--init-from", backbone, "--bfloat16", 1, "--save-dir", "run").out
+    model, files = resattn.load("run"), sorted(shapes.parent.glob("images/test/*/*"))
+    assert model.evaluate().values["loss"] == pytest.approx(records("run")[-1]["val_loss"], abs=1e-6)
+    model.export("model.onnx")
+    pixels = model.crop(files).transpose(0, 3, 1, 2).astype(np.float32)
+    exported = onnxruntime.InferenceSession("model.onnx").run(["probabilities"], {"data": pixels})[0]
+    np.testing.assert_allclose(np.log(exported), np.log(model.predict(files)), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_plain_fit_of_a_folder_learns_it(cli):
+    write_shapes(Path("photos"), [20, 20, 20], seed=0, side=80)
+    write_shapes(Path("new"), [5, 5, 5], seed=1, side=80)
+    assert "Backbone: convnext_tiny with its published weights" in cli("fit", "photos").out
+    assert resattn.load("runs/photos").evaluate("new").score.value == 1
 
 
 def test_audit_takes_a_precision(cli, shapes, backbone):
@@ -262,7 +274,7 @@ def test_fit_takes_the_keywords_of_pack(backbone):
         resattn.train(val_fraction=0.2)
 
 
-def test_a_stopped_fit_advises_a_command_that_goes_on(cli, shapes, backbone, monkeypatch):
+def test_a_stopped_fit_advises_a_command_that_goes_on_and_sets_the_threshold(cli, shapes, backbone, monkeypatch):
     calls = itertools.count()
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -272,7 +284,16 @@ def test_a_stopped_fit_advises_a_command_that_goes_on(cli, shapes, backbone, mon
         patch.setattr("resattn.loop.run._catching_signals", lambda: nullcontext(lambda: next(calls) > 1))
         printed = cli("fit", shapes, "--init-from", backbone, status=STOPPED).out
     program, *command = shlex.split(printed.rpartition("To go on, run: ")[2])
-    assert program == "resattn" and "Finish training" in cli(*command).out
+    assert program == "resattn" and "Unknown images: the threshold flags about 5%" in cli(*command).out
+    assert resattn.load(command[-1]).detector.fraction == 0.05
+
+
+def test_a_run_that_trains_on_gets_its_threshold_again(cli, train):
+    train("run", "--epochs", 1, "--lr", 1e-4, "--monitor", "loss")
+    before = resattn.load("run").set_threshold(0.2)
+    cli("train", "--resume", "run", "--epochs", 3)
+    after = resattn.load("run")
+    assert after.detector_path != before and after.detector.fraction == 0.2
 
 
 def test_fit_ends_on_the_probe_where_fine_tuning_diverges(cli, shapes, backbone):
