@@ -24,7 +24,8 @@ _CHECKER = threading.Lock()  # the process has one set of rules
 def to_onnx(symbol: mx.sym.Symbol, arrays: dict[str, mx.nd.NDArray], size: tuple[int, int]) -> Any:
     """A ModelProto whose input is any number of images of this size. `arrays` go by the symbol's names."""
     shape, traced = (3, *size), Graph.of(symbol)
-    symbol = with_fixed_resizes(traced, traced.shapes((1, *shape))).symbol()  # the exporter takes no others
+    shapes = traced.shapes((1, *shape))
+    symbol = with_fixed_resizes(traced, shapes).symbol()  # the exporter takes no others
     used = {name: arrays[name] for name in symbol.list_inputs() if name != INPUT}
     try:
         with _opset_13_checker(), ignore_logged_warnings():  # of cases that it does not look for
@@ -36,7 +37,7 @@ def to_onnx(symbol: mx.sym.Symbol, arrays: dict[str, mx.nd.NDArray], size: tuple
     _drop_zero_biases(graph)
     _drop_unused(graph)
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
-    make_portable(model, shape)
+    make_portable(model, {traced.nodes[number].name: each for (number, _), each in shapes.items()})
     _drop_unused(model.graph)
     return model
 

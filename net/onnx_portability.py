@@ -7,9 +7,10 @@ from onnx import GraphProto, ModelProto, helper, numpy_helper
 from resattn.net.nodes import INPUT
 
 
-def make_portable(model: ModelProto, shape: tuple[int, ...]) -> None:
-    """`shape` is that of one image. Constants may be left unused."""
-    _fold_shapes(model, shape)
+def make_portable(model: ModelProto, shapes: dict[str, tuple[int, ...]]) -> None:
+    """`shapes` are those of the tensors for one image, by name. Constants may be left unused."""
+    _fold_shapes(model, shapes[INPUT][1:])
+    _widen_filters_on_thin_maps(model.graph, shapes)
     _spell_out_gates(model.graph)
     _keep_sums_apart(model.graph)
 
@@ -52,6 +53,22 @@ def _values_for_one_image_and_two(
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     del model.graph.output[-len(names) :]
     return [session.run(names, {INPUT: np.zeros((count, *shape), np.float32)}) for count in (1, 2)]
+
+
+def _widen_filters_on_thin_maps(graph: GraphProto, shapes: dict[str, tuple[int, ...]]) -> None:
+    """Pad 3 x 3 depthwise filters to 5 x 5 where a map is one pixel high or wide, which OpenCV's 3 x 3 gets wrong."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type != "Conv" or 1 not in shapes.get(node.input[0], ())[2:]:
+            continue
+        if not (filters := constants.get(node.input[1])) or list(filters.dims[1:]) != [1, 3, 3]:
+            continue
+        node.input[1] = f"{node.output[0]}_widened"
+        widened = np.pad(numpy_helper.to_array(filters), [(0, 0), (0, 0), (1, 1), (1, 1)])
+        graph.initializer.append(numpy_helper.from_array(widened, node.input[1]))
+        options = {attribute.name: attribute.ints for attribute in node.attribute}
+        options["kernel_shape"][:] = 5, 5
+        options["pads"][:] = np.add(options["pads"], [*options.get("dilations", (1, 1))] * 2).tolist()
 
 
 def _spell_out_gates(graph: GraphProto) -> None:

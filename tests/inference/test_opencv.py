@@ -4,6 +4,7 @@ import mxnet as mx
 import numpy as np
 import onnxruntime
 import pytest
+from mxnet.gluon import nn
 
 from resattn.inference.export_checks import LOGITS
 from resattn.inference.onnx_ood import add_unknown_output
@@ -15,6 +16,7 @@ from resattn.net.internals import is_batch_norm, operator_options
 from resattn.net.nodes import Graph
 from resattn.net.onnx_form import to_onnx
 from resattn.net.shapes import initialize
+from resattn.net.units import chain
 from resattn.net.zoo.convnext import ConvNeXt
 from resattn.net.zoo.vit import Size, VisionTransformer
 
@@ -31,6 +33,7 @@ QUICK = {
     "post-activation": built_in("attention_small", unit="post-activation", width=0.25),
     "attention_mini": built_in("attention_mini", width=0.25),
     "attention_pointer": built_in("attention_pointer"),
+    "one pixel": lambda: chain(nn.Conv2D(8, 32), nn.Conv2D(8, 3, padding=1, groups=8), nn.Dense(3)),
     "convnext": lambda: ConvNeXt(3, 8, (1, 1, 1), 2),
     "vit": lambda: VisionTransformer(3, Size(128, 1, 8, 4)),
     "dinov2": lambda: VisionTransformer(3, Size(128, 1, 14, 5, dino=True)),
@@ -94,8 +97,7 @@ def test_opencv_gives_mxnets_answers_with_and_without_the_flag(family):
 
 
 def test_the_gap_between_the_two_best_logits_is_zero_in_a_tie():
-    net = mx.gluon.nn.HybridSequential()
-    net.add(mx.gluon.nn.GlobalAvgPool2D(), mx.gluon.nn.Dense(3, weight_initializer=mx.init.Constant(mx.nd.eye(3))))
+    net = chain(nn.GlobalAvgPool2D(), nn.Dense(3, weight_initializer=mx.init.Constant(mx.nd.eye(3))))
     initialize(net, "net", SIZE, 3, mx.cpu())
     logits = np.array([[5, 5, 1], [2, 2, 2], [1, 5, 4], [-9, -2, -5], [7, 1, 1]], np.float32)
     images = np.ascontiguousarray(np.broadcast_to(logits[..., None, None], (5, 3, *SIZE)))
