@@ -1,7 +1,6 @@
 """One image: decoded as a viewer shows it, and encoded for a record."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from resattn.data.pixels import (
     is_deep_grey,
     to_eight_bits,
 )
+from resattn.quiet import ignore_warnings
 
 MAX_PIXELS = 120_000_000
 MAX_ASPECT = 500  # scaling the shorter side of a thinner image to a net's size would pass MAX_PIXELS
@@ -78,8 +78,7 @@ class StoredImage:
 def open_image(encoded: bytes) -> Image.Image:
     """Read the header alone. Errors give the cause, and the caller adds the name."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with ignore_warnings():
             image = Image.open(io.BytesIO(encoded), formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise DataError(f"more than the limit of {MAX_PIXELS:,} pixels") from error
@@ -247,8 +246,7 @@ def _check_pixels(width: int, height: int) -> None:
 @contextmanager
 def _decoding() -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about odd metadata, which the pixels do not depend on
+        with ignore_warnings():  # about odd metadata, which the pixels do not depend on
             yield
     except Exception as error:  # Pillow's decoders raise many types
         raise DataError(f"damaged image: {error}") from error

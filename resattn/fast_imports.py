@@ -8,7 +8,7 @@ system libraries, so training loads its schedulers alone.
 import gc
 import importlib
 import sys
-import warnings
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -18,7 +18,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from resattn.quiet import ignore_warnings
+
 Function = Callable[..., Any]
+_GLUONCV = threading.Lock()  # the process has one sys.modules
 
 
 @contextmanager
@@ -90,11 +93,11 @@ def import_gluoncv() -> ModuleType:
     """With PyTorch hidden from it: we use only its MXNet half, and it refuses to load beside PyTorch 2."""
     from PIL import ImageFile
 
-    load_truncated = ImageFile.LOAD_TRUNCATED_IMAGES
-    with hidden("torch"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _GLUONCV, hidden("torch"), ignore_warnings():
+        load_truncated = ImageFile.LOAD_TRUNCATED_IMAGES
         import gluoncv
-    ImageFile.LOAD_TRUNCATED_IMAGES = load_truncated  # GluonCV turns it on
+
+        ImageFile.LOAD_TRUNCATED_IMAGES = load_truncated  # GluonCV turns it on
     return gluoncv
 
 

@@ -12,9 +12,11 @@ import mxnet as mx
 import numpy as np
 import onnx
 import pytest
-from support import photo
+from support import encoded, photo
 
 import resattn
+from resattn.data.images import Storage
+from resattn.inference.image_files import stored
 from resattn.net.internals import intercept_operators
 from resattn.quiet import IgnoredWarning, ignore_logged_warnings, ignore_warnings
 
@@ -49,6 +51,13 @@ def test_threads_that_explain_and_export_agree_with_one_and_leave_the_process_as
         sys.setswitchinterval(interval)
     assert settings() == before and not logging.getLogger().handlers
     np.testing.assert_allclose(found, [expected] * 4, atol=1e-5)
+
+
+def test_threads_that_decode_images_leave_the_callers_warnings_on():
+    content, before = encoded(photo(400, 300)), settings()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: next(stored([content], Storage(resize=32))), range(200)))
+    assert settings() == before
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from resattn.inference.trained_model import TrainedModel
 from resattn.loop.graph_digest import digest_of_checkpoint
 from resattn.metrics_file import METRICS
 from resattn.net.cost import Cost
-from resattn.plots.history import History, read_history
+from resattn.plots.history import History, read_history, runs_in
 from resattn.plots.intervals import Estimate, difference, estimate
 from resattn.spelling import suggestion
 from resattn.training.model_spec import ModelSpec
@@ -147,14 +147,12 @@ def compare(paths: Sequence[Path], metric: str, best: bool, warn: Warn) -> Compa
 
 
 def _run_folders(path: Path) -> list[Path]:
-    """Those in one folder come oldest first, which for a grid is the order of its file."""
     if (path / METRICS).is_file():
         return [path]
-    inside = sorted(path.glob(f"*/{METRICS}"), key=lambda file: (file.stat().st_mtime, file))
-    if not inside:
+    if not (inside := runs_in(path)):
         cause = "neither a run's folder nor a folder of runs; `resattn curves` reads logs"
         raise EngineError(f"{path}: {cause if path.exists() else 'no such folder'}")
-    return [file.parent for file in inside]
+    return inside
 
 
 def _finished(folder: Path, warn: Warn) -> Run | None:

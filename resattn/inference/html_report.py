@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -27,6 +26,7 @@ from resattn.plots.learning_curves import choose_panels, draw_curves
 from resattn.plots.pictures import overlay_heat_map
 from resattn.plots.score_plots import draw_calibration
 from resattn.plots.tables import as_cell
+from resattn.temporary import temporary_folder
 from resattn.training.loaders import to_pictures
 
 _PAGE = Path(__file__).with_name("page")
@@ -101,8 +101,8 @@ def _mistakes(model: TrainedModel, result: Evaluation, worst: list[int]) -> list
 
 def _drawn(draw: Callable[[Path], Any]) -> tuple[str, Any]:
     """The picture's address, and whatever drawing it returned."""
-    with tempfile.TemporaryDirectory() as folder:
-        returned = draw(path := Path(folder, "picture.svg"))
+    with temporary_folder() as folder:
+        returned = draw(path := folder / "picture.svg")
         return _address("svg+xml", path.read_bytes()), returned
 
 

@@ -16,5 +16,5 @@ def uses_bfloat16(option: bool | str, device: mx.Context) -> bool:
 
 
 def precision_notes(bfloat16: bool) -> list[str]:
-    slow = "This processor lacks avx512_bf16, so --bfloat16 gives the same rounding but is slower than float32"
+    slow = "Without avx512_bf16 and GCC 10 or later, --bfloat16 gives the same rounding but is slower than float32"
     return [slow] if bfloat16 and not has_bfloat16() else []

@@ -124,6 +124,7 @@ def test_a_run_resumes_exactly_and_opens_at_either_precision(cli, shapes):
 )
 def test_a_config_asks_for_it_only_where_it_pays(cli, shapes, monkeypatch, facts, used):
     with monkeypatch.context() as other:  # the operators must be built for the real processor
+        other.setattr(processor, "is_gcc_before", lambda release: False)
         other.setattr(processor, "_cpuinfo", dict(zip(("vendor_id", "flags"), facts.split(), strict=True)).get)
         assert precision.uses_bfloat16("auto", mx.cpu()) == used
         assert not precision.uses_bfloat16("auto", mx.gpu())
