@@ -35,6 +35,7 @@ OLDEST_GPU, NEWEST_GPU = 5.0, 8.9
 # Drivers, by the newest CUDA that they know. Any from 450 (11.0) runs CUDA 11.8's libraries, but only one from 520
 # loads the PTX that MXNet's pointwise fusion compiles with them.
 OLDEST_DRIVER, FUSING_DRIVER = (11, 0), (11, 8)
+_IN_PYTORCH = "; `resattn export CONFIG --format torch` writes a train.py for this GPU (see docs/install.md)"
 
 
 def query_gpus(field: str) -> list[str]:
@@ -84,7 +85,7 @@ def unsupported_gpu() -> str | None:
             return (
                 f"this GPU has compute capability {capability}, and mxnet-cu112 runs on "
                 f"{OLDEST_GPU} to {NEWEST_GPU} only, so resattn uses the CPU"
-                + ("; docs/install.md has another route" if capability > NEWEST_GPU else "")
+                + (_IN_PYTORCH if capability > NEWEST_GPU else "")
             )
     return None
 

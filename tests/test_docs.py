@@ -16,6 +16,7 @@ FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 FLAGS_OF_OTHER_PROGRAMS = {
     *("--no-deps", "--system-site-packages", "--shm-size"),  # pip, venv and Docker
     *("--nodes", "--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "--exclusive"),  # Slurm
+    "--nproc-per-node",  # torchrun
     "--rounds",  # python -m benchmarks
 }
 TAKE_TRAINS_FLAGS = ("fit", "audit", "tune")
@@ -72,7 +73,8 @@ def test_paths_in_the_repository_exist(page):
     files = re.findall(r"(?<![\w/.-])(?:[\w.-]+/)+[a-z_][\w-]*\.(?:py|h|cc|md|sh|sbatch)\b", text)
     others = re.findall(rf"(?<![\w/.-])(?:{'|'.join(SOURCE_FOLDERS)})/(?:[\w./-]*[\w/])?", text)
     modules = [f"{name.replace('.', '/')}.py" for name in re.findall(r"-m (resattn\.[\w.]+)", text)]
-    assert not [path for path in files + others + modules if not (ROOT / path).exists()]
+    exported = {"twin/train.py"}
+    assert not [path for path in {*files, *others, *modules} - exported if not (ROOT / path).exists()]
 
 
 @each_page
