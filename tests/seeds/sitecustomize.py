@@ -1,4 +1,4 @@
-"""Python imports this at start-up, so TEST_SEED also reaches the processes that a test starts.
+"""Python imports this at start-up, so TEST_SEED also reaches the processes that a test starts, unless with `-I`.
 
 It changes what each seed draws in NumPy and MXNet, and the order in which folders are listed.
 """
