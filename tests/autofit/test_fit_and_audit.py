@@ -15,7 +15,7 @@ from PIL import Image
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import f1_score
-from support import TINY, encoded, log_of, outcome, photo, records, weights, write_shapes
+from support import LEARN, PLAIN, TINY, encoded, log_of, outcome, photo, records, weights, write_shapes
 
 import resattn
 from resattn.autofit.fine_tuning import Trial
@@ -30,7 +30,6 @@ from resattn.tools.__main__ import run
 from resattn.training.build import build_augmentation
 from resattn.training.probe import Probe
 
-RANDOM = np.random.default_rng(0)
 ABC = Classification(list("abc"), "cross-entropy")
 
 
@@ -45,30 +44,28 @@ def backbone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("backbone")
     write_shapes(folder / "images", [36, 36, 36], seed=99)
     assert run("im2rec", [str(folder / "set"), str(folder / "images"), "-j", "1"]) == 0
-    assert (
-        run("train", [*TINY, "--data", str(folder / "set"), "--save-dir", str(folder / "r"), "--log-dir", str(folder)])
-        == 0
-    )
+    places = "--data", folder / "set", "--save-dir", folder / "r", "--log-dir", folder
+    assert run("train", [*TINY, *LEARN, *map(str, places)]) == 0
     return folder / "r"
 
 
-def test_the_probe_is_scikit_learns_logistic_and_ridge_regression():
-    features = (RANDOM.normal(size=(80, 6)) @ RANDOM.normal(size=(6, 6)) * 5 + 20).astype(np.float32)
+def test_the_probe_is_scikit_learns_logistic_and_ridge_regression(random):
+    features = (random.normal(size=(80, 6)) @ random.normal(size=(6, 6)) * 5 + 20).astype(np.float32)
     scaled = (features - features.mean(0)) / features.var(0).mean() ** 0.5
-    labels = (scaled[:, :3] + RANDOM.normal(size=(80, 3))).argmax(1)
+    labels = (scaled[:, :3] + random.normal(size=(80, 3))).argmax(1)
     ours = Probe(features, ABC.targets(labels), ABC, has_bias=True).fit(0.02)(features)
     theirs = LogisticRegression(C=1 / (0.02 * 80), tol=1e-8, max_iter=999).fit(scaled, labels)
     np.testing.assert_allclose(softmax(ours, axis=1), theirs.predict_proba(scaled), atol=2e-3)
-    values = scaled[:, :1] + RANDOM.normal(size=(80, 1))
+    values = scaled[:, :1] + random.normal(size=(80, 1))
     ours = Probe(features, values, Regression(["x"], "mse"), has_bias=True).fit(0.3)(features)
     np.testing.assert_allclose(ours[:, 0], Ridge(0.3 * 80 / 2).fit(scaled, values[:, 0]).predict(scaled), atol=2e-3)
 
 
-def test_calibration_finds_the_temperature_and_a_threshold_for_a_timid_tag():
-    logits = RANDOM.normal(0, 2, (4000, 3))
-    labels = (logits + RANDOM.gumbel(size=logits.shape)).argmax(1)
+def test_calibration_finds_the_temperature_and_a_threshold_for_a_timid_tag(random):
+    logits = random.normal(0, 2, (4000, 3))
+    labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     assert ABC.calibration(3 * logits, ABC.targets(labels))["temperature"] == pytest.approx(3, rel=0.08)
-    truth, timid = 1.0 * (logits + RANDOM.logistic(size=logits.shape) > 0), logits - [3, 0, 0]
+    truth, timid = 1.0 * (logits + random.logistic(size=logits.shape) > 0), logits - [3, 0, 0]
     plain = Multilabel(list("abc"), "cross-entropy")
     tags = Multilabel(list("abc"), "cross-entropy", **plain.calibration(timid, truth))
     said = tags.predict(timid) > tags.thresholds
@@ -86,6 +83,7 @@ def test_an_interval_is_wilsons_for_a_share_and_wider_where_images_come_in_group
     assert grouped.interval[0] < 0.75
 
 
+@pytest.mark.learns
 def test_fit_leaves_an_ordinary_run_that_repeats_and_chooses_without_the_validation_images(cli, shapes, backbone):
     shutil.copytree(shapes.parent / "images", "photos")
     printed = cli("fit", "photos", "--init-from", backbone, "--new-head", "--folds", 3).out
@@ -103,6 +101,7 @@ def test_fit_leaves_an_ordinary_run_that_repeats_and_chooses_without_the_validat
     assert resattn.load(other).objective == resattn.load("again").objective != ABC
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
 def test_fit_takes_any_kind_of_target(cli, shapes, backbone, task):
     rows = [
@@ -115,12 +114,13 @@ def test_fit_takes_any_kind_of_target(cli, shapes, backbone, task):
     assert found.get("map", found.get("r2")) > 0.7 and (" and thresholds" in printed) == (task == "multilabel")
 
 
-def test_a_budget_buys_fine_tuning_only_where_it_pays(cli, backbone):
+@pytest.mark.learns
+def test_a_budget_buys_fine_tuning_only_where_it_pays(cli, backbone, random):
     """The backbone knows colours, and these classes differ in the direction of their stripes."""
     for number in range(150):
-        stripes = 128 + 50 * np.sin(np.arange(16) * 1.5 + RANDOM.uniform(0, 7)) + RANDOM.normal(0, 30, (16, 16))
+        stripes = 128 + 50 * np.sin(np.arange(16) * 1.5 + random.uniform(0, 7)) + random.normal(0, 30, (16, 16))
         Path("stripes", str(number % 2)).mkdir(parents=True, exist_ok=True)
-        pixels = (stripes.T if number % 2 else stripes)[..., None] + RANDOM.normal(0, 35, 3)
+        pixels = (stripes.T if number % 2 else stripes)[..., None] + random.normal(0, 35, 3)
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"stripes/{number % 2}/{number}.png")
     common = ["stripes", "--init-from", backbone, "--probe", 3]
     assert "one epoch needs" in cli("fit", *common, "--budget", 1e-6, "--save-dir", "poor").out
@@ -147,6 +147,7 @@ def test_fit_refuses_before_it_packs(refusal, shapes, flags, message):
     assert message in refusal("fit", shapes, *flags.split()) and not Path("runs").exists()
 
 
+@pytest.mark.learns
 def test_audit_ranks_wrong_labels_and_finds_copies(cli, shapes, backbone):
     shutil.copytree(shapes.parent / "images", "set")
     for wrong in "train/0/3", "train/1/4", "test/2/5":
@@ -169,16 +170,17 @@ def test_audit_ranks_wrong_labels_and_finds_copies(cli, shapes, backbone):
     assert Image.open("audit.png").width > 400
 
 
-def test_resized_copies_are_found_and_so_is_an_outlier():
+def test_resized_copies_are_found_and_so_is_an_outlier(random):
     images = [photo(200, 150, seed) for seed in range(30)]
     files = [*map(encoded, images), encoded(images[4].resize((80, 60)), "JPEG", quality=60)]
-    features = RANDOM.normal(5, 1, (31, 50))
-    features[7] = RANDOM.normal(0, 5, 50)
+    features = random.normal(5, 1, (31, 50))
+    features[7] = random.normal(0, 5, 50)
     copies = group_copies(np.stack(list(map(perceptual_hash, files))))
     assert len(set(copies)) == 30 and copies[30] == copies[4]
     assert np.flatnonzero(outlier_scores(features, copies) > 9).tolist() == [7]
 
 
+@pytest.mark.learns
 def test_fit_on_tiny_classes_warns_learns_them_and_keeps_off_a_packed_set(cli, refusal, backbone):
     write_shapes(Path("few"), [25, 4, 1], seed=0)
     printed = cli("fit", "few", "--init-from", backbone, "--new-head", "--data", "packed")
@@ -190,31 +192,31 @@ def test_fit_on_tiny_classes_warns_learns_them_and_keeps_off_a_packed_set(cli, r
     assert "audit takes a run or a packed set" in refusal("audit", "few")
 
 
-def write_strips(folder, count):
+def write_strips(random, folder, count):
     """Only the left end of each image tells its class."""
     for number in range(count):
-        pixels = RANDOM.integers(96, 160, (72, 288, 3), np.uint8)
+        pixels = random.integers(96, 160, (72, 288, 3), np.uint8)
         pixels[:, :64, number % 3] += 90
         Path(folder, str(number % 3)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(f"{folder}/{number % 3}/{number}.png")
 
 
-def test_fit_sees_the_edges_of_an_image_in_its_probe_and_in_fine_tuning(cli, backbone, monkeypatch):
-    write_strips("strips/train", 36)
-    write_strips("strips/val", 24)
+@pytest.mark.learns
+def test_fit_sees_the_edges_of_an_image_in_its_probe_and_in_fine_tuning(cli, backbone, monkeypatch, random):
+    write_strips(random, "strips/train", 36)
+    write_strips(random, "strips/val", 24)
     common = ["fit", "strips", "--init-from", backbone, "--form", "imagenet", "--model", "attention_mini"]
     printed = cli(*common).out
     assert "The net sees each whole image, squashed to " in printed and "24 validation images: accuracy 1.0" in printed
     printed = cli(*common, "--crop-mode", "center").out
     assert "of each image, cropped to " in printed and "24 validation images: accuracy 0." in printed
     drawn = []
-    monkeypatch.setattr(
-        "resattn.train_cifar.build_augmentation", lambda c: drawn.append(build_augmentation(c)) or drawn[-1]
-    )
+    monkeypatch.setattr("resattn.train_cifar.build_augmentation", lambda c: drawn.append(c) or build_augmentation(c))
     cli(*common, "--epochs", 1)
-    assert {(each.crop_scale, each.crop_aspect) for each in drawn} == {((1, 1), (1, 1))}
+    assert {(each.crop_scale, each.crop_aspect) for each in drawn if each.takes_steps} == {((1, 1), (1, 1))}
 
 
+@pytest.mark.learns
 def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone, monkeypatch):
     ruinous = ["fit", shapes, "--init-from", backbone, "--new-head", "--epochs", 1, "--optimizer", "sgd", "--lr", 30]
     probe = resattn.fit(shapes, init_from=backbone, new_head=True)
@@ -247,6 +249,7 @@ def test_a_fit_in_bfloat16_scores_and_predicts_in_float32_as_its_onnx_file_does(
     np.testing.assert_allclose(np.log(exported), np.log(model.predict(files)), atol=1e-3)
 
 
+@pytest.mark.learns
 @pytest.mark.slow
 def test_a_plain_fit_of_a_folder_learns_it(cli):
     write_shapes(Path("photos"), [20, 20, 20], seed=0, side=80)
@@ -288,14 +291,16 @@ def test_a_stopped_fit_advises_a_command_that_goes_on_and_sets_the_threshold(cli
     assert resattn.load(command[-1]).detector.fraction == 0.05
 
 
+@pytest.mark.learns
 def test_a_run_that_trains_on_gets_its_threshold_again(cli, train):
-    train("run", "--epochs", 1, "--lr", 1e-4, "--monitor", "loss")
+    train("run", *PLAIN, "--epochs", 1, "--lr", 0.003, "--monitor", "loss")
     before = resattn.load("run").set_threshold(0.2)
     cli("train", "--resume", "run", "--epochs", 3)
     after = resattn.load("run")
     assert after.detector_path != before and after.detector.fraction == 0.2
 
 
+@pytest.mark.learns
 def test_fit_ends_on_the_probe_where_fine_tuning_diverges(cli, shapes, backbone):
     printed = cli("fit", shapes, "--init-from", backbone, "--epochs", 2, "--lr", 1e30, "--clip-norm", 0).out
     assert "No fine-tuning: it diverged" in printed and "Score on 31 validation images: accuracy 1.0" in printed

@@ -5,12 +5,10 @@ from support import random_hashes
 
 from resattn.data.splitting import assign_folds, hold_out, with_copies
 
-RANDOM = np.random.default_rng(0)
 
-
-def test_other_images_move_next_to_none_between_the_sides_or_the_folds():
-    hashes, labels = random_hashes(RANDOM, 402), np.arange(402) % 5
-    kept = RANDOM.permutation(np.arange(2, 402))  # two are added, two removed, one relabelled, and all renamed
+def test_other_images_move_next_to_none_between_the_sides_or_the_folds(random):
+    hashes, labels = random_hashes(random, 402), np.arange(402) % 5
+    kept = random.permutation(np.arange(2, 402))  # two are added, two removed, one relabelled, and all renamed
     changed = np.where(kept == 7, 0, labels[kept])
     before, after = hold_out(labels[:400], 0.1, hashes[:400]), hold_out(changed, 0.1, hashes[kept])
     assert np.bincount(labels[:400][before]).tolist() == [8] * 5
@@ -22,8 +20,8 @@ def test_other_images_move_next_to_none_between_the_sides_or_the_folds():
     assert np.sum(old[kept[kept < 400]] != new[kept < 400]) <= 12
 
 
-def test_folds_are_stratified_and_keep_groups_and_copies_whole():
-    labels, hashes = np.repeat([0, 1], [80, 40]), random_hashes(RANDOM, 60).repeat(2, axis=0)
+def test_folds_are_stratified_and_keep_groups_and_copies_whole(random):
+    labels, hashes = np.repeat([0, 1], [80, 40]), random_hashes(random, 60).repeat(2, axis=0)
     folds = assign_folds(
         labels, 5, hashes, with_copies((np.arange(120) + 1) % 4 // 2 + np.arange(120) // 4 * 2, hashes), 0
     )

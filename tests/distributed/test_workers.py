@@ -154,6 +154,7 @@ def test_one_worker_under_bpslaunch_equals_plain_python(shapes, train):
     assert re.fullmatch(re.escape(log_of("bps")) + r"Log: \S+\n", output)
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("prefix", [[], TWO], ids=["alone", "on two workers"])
 def test_the_optical_flow_example_beats_no_motion(prefix):
     output = execute(*prefix, sys.executable, ROOT / "examples/optical_flow.py", "--save-dir", "r")

@@ -115,6 +115,7 @@ def share_at(heat, row, column):
     return heat[row : row + 6, column : column + 6].mean() / (heat.mean() + 1e-9)
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
 def test_the_heat_lies_on_the_evidence_for_the_chosen_output(cli, refusal, task):
     random, rows = np.random.default_rng(0), ["file,blue,red"]

@@ -167,4 +167,4 @@ def test_published_nets_know_a_flower_where_it_is_and_export(cli, name):
     assert heat[is_flower].mean() > heat[~is_flower].mean()
     cli("export", name, "--preprocess")
     found = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})[0][0]
-    np.testing.assert_allclose(found, predicted, atol=0.01)
+    np.testing.assert_allclose(found, predicted, atol=2e-3)

@@ -214,7 +214,7 @@ def test_pytorch_gives_the_logits_of_every_attention_net_and_trains_it():
         logits = net(images).asnumpy()
         assert np.ptp(logits, axis=0).max() > 0.02, name
         np.testing.assert_allclose(found["logits"], logits, atol=1e-3, err_msg=name)
-        # Statistics of six values magnify the rounding.
+        # With a batch's statistics, Attention-452 turns a change of 1e-7 in its input into nearly 1e-3.
         np.testing.assert_allclose(found["training_logits"], training_logits, atol=1e-2, err_msg=name)
         np.testing.assert_allclose(found["outputs"], model.objective.predict(found["logits"]), atol=1e-4, err_msg=name)
         for_training = model.spec.architecture.build(model.spec.transform.size, mx.cpu())

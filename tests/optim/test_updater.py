@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from updating import INPUTS, NAG, RANDOM, START, feed, flat, line, step, trained
+from updating import INPUTS, NAG, START, feed, flat, line, step, trained
 
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
@@ -148,8 +148,8 @@ def test_layer_decay_slows_each_layer_with_its_batchnorm():
 
 
 @pytest.mark.parametrize("shape", [(6, 20), (20, 6)])
-def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
-    u, values, v = np.linalg.svd(RANDOM.normal(size=shape), full_matrices=False)
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape, random):
+    u, values, v = np.linalg.svd(random.normal(size=shape), full_matrices=False)
     values /= np.linalg.norm(values)
     result = orthogonalize(mx.nd.array(u * values @ v)).asnumpy()
     for _ in range(3):
@@ -158,13 +158,13 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     assert np.all(np.abs(values - 1) < 0.35)
 
 
-def test_muon_steps_normalised_filters_along_their_orthogonal_momentum():
+def test_muon_steps_normalised_filters_along_their_orthogonal_momentum(random):
     net = nn.Conv2D(2, 2, in_channels=2, use_bias=False)
     net.initialize()
     updater = Updater(net, Settings(optimizer="muon", lr=0.5, muon_lr=0.2, muon_momentum=0.7), Cluster(mx.cpu()))
     w, momentum = net.weight.data().asnumpy().reshape(2, 8), 0
     for _ in range(2):
-        feed(net, updater, RANDOM.normal(size=(3, 2, 4, 4)))
+        feed(net, updater, random.normal(size=(3, 2, 4, 4)))
         gradient = net.weight.grad().asnumpy().reshape(2, 8)
         step(updater, 0.25)
         momentum = 0.7 * momentum + gradient

@@ -14,8 +14,6 @@ import resattn
 from resattn.autofit.fit_request import Request
 from resattn.data.dataset import open_dataset
 
-RANDOM = np.random.default_rng(0)
-
 
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path):
@@ -152,12 +150,13 @@ def test_two_fits_never_share_a_folder():
             resattn.fit("photos", save_dir="mine")
 
 
+@pytest.mark.learns
 @pytest.mark.parametrize("stored_bgr", [False, True])
-def test_cifar_records_without_a_manifest_tell_their_channel_order(cli, stored_bgr):
+def test_cifar_records_without_a_manifest_tell_their_channel_order(cli, stored_bgr, random):
     """Class 0 is redder than CIFAR-10's mean, and class 1 bluer."""
     labels = np.arange(1000) % 2
     tints = np.array([125.3, 123.0, 113.9]) + np.outer(1 - 2 * labels, [40, 0, -40])
-    images = (tints[:, None, None] + RANDOM.normal(0, 20, (1000, 32, 32, 3))).clip(0, 255).astype(np.uint8)
+    images = (tints[:, None, None] + random.normal(0, 20, (1000, 32, 32, 3))).clip(0, 255).astype(np.uint8)
     for split, count in ("train", 1000), ("val", 20):
         write_records(
             f"c_{split}.rec",
