@@ -9,10 +9,11 @@ import sys
 from dataclasses import dataclass
 from types import ModuleType
 
+from resattn import quiet
 from resattn.data import errors, images, pixels
 from resattn.inference import predict_template
 
-_SHARED = (errors, pixels, images)  # each may use those before it
+_SHARED = (quiet, errors, pixels, images)  # each may use those before it
 _HEADING = "# What follows is resattn's own code for reading an image."
 
 
