@@ -18,6 +18,9 @@ _OURS = re.compile(
     rf"(?:speed: (?P<speed>{NUMBER}) samples/s ?[|,] )?(?:learning rate: (?P<lr>{NUMBER}), )?time: (?P<time>{NUMBER})",
     re.IGNORECASE,
 )
+_WITHOUT_STEPS = re.compile(  # the log of a linear probe
+    rf"Before the first step: val (?P<name>\w+): (?P<metric>{NUMBER}), val loss: (?P<loss>{NUMBER})"
+)
 _ORDER = ("epoch", "train_metric", "train_loss", "val_metric", "val_loss", "speed", "lr", "time")
 # For files that do not say which way is better.
 _LOWER, _HIGHER = ("loss", "mae", "mse", "rmse"), ("accuracy", "top5", "map", "f1", "auc", "kappa", "r2")
@@ -119,6 +122,9 @@ def _from_log(name: str, text: str) -> History:
             figures = match.groupdict() | {"epoch": match["epoch"] or match["unfinished"]}
             add_point(history.points, {key: float(figures[key]) for key in _ORDER if figures[key]})
         metric = next((match["name"].lower() for match in reversed(ours) if match["name"]), "metric")
+    elif history.finished and (probe := _WITHOUT_STEPS.search(text)):
+        metric = probe["name"].lower()
+        history.points = [{"epoch": -1, "val_metric": float(probe["metric"]), "val_loss": float(probe["loss"])}]
     else:
         history.points = read_epochs(lines)
         counts_from_one = history.points and history.points[0]["epoch"] == 1 and "[epoch" not in text.lower()

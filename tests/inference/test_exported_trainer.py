@@ -133,13 +133,16 @@ def epoch_lines(log):
 @pytest.mark.slow
 def test_two_ranks_learn_the_digits_and_resattn_reads_their_log_and_weights(cli):
     cli("im2rec", "data/digits", "digits")
-    Path("small.yaml").write_text("data: data/digits\nmodel: attention_small\nwidth: 0.25\nmirror: false\nshift: 0\n")
+    Path("small.yaml").write_text(
+        "data: data/digits\nmodel: attention_small\nwidth: 0.25\nmirror: false\nshift: 0\nmix_up: 1\nalpha: 0.1\n"
+    )
     cli("export", "small.yaml", "--format", "torch", "-o", "twin")
     torchrun("twin/train.py", "--epochs", 8, "--save-dir", "run")
     (log,) = Path("logs").glob("*.log")
     best = float(re.search(r"Finish training. Max accuracy: (.*)\.", log.read_text())[1])
     assert best > 0.9
-    cli("curves", log, "-o", "curves.png")
+    cli("curves", log, "--csv", "points.csv")
+    assert "train_accuracy" in Path("points.csv").read_text()
     cli("train", "--data", "data/digits", "--init-from", "run", "--epochs", 0, "--save-dir", "back")
     assert records("back")[0]["val_accuracy"] == pytest.approx(best, abs=0.005)  # a near tie may fall either way
 
@@ -160,7 +163,7 @@ def test_a_killed_train_py_resumes_to_the_same_bits(cli, shapes):
     finish(process, -signal.SIGKILL)
     assert "is not empty" in execute(*command, "--save-dir", "killed", status=1)
     assert "this run has seed=1" in execute(*command, "--save-dir", "killed", "--resume", "--seed", 2, status=1)
-    execute(*command, "--save-dir", "killed", "--resume", **ONE_THREAD)
+    execute(*command, "--resume", "killed", **ONE_THREAD)
     for name in "model.safetensors", "checkpoint.safetensors":
         whole, resumed = load_file(f"whole/{name}"), load_file(f"killed/{name}")
         assert {key: each.tobytes() for key, each in whole.items()} == {k: v.tobytes() for k, v in resumed.items()}

@@ -230,3 +230,9 @@ def test_a_grids_folder_stands_for_its_runs_also_for_those_to_come(cli, refusal,
     followed = cli("curves", "grid", "--follow", status=130).out
     assert re.findall(r"\S+-seed1", followed) == ["a-seed1", "a-seed1", "b-seed1"]
     assert re.findall(r"\S+-seed1", cli("curves", "grid").out) == ["a-seed1", "b-seed1"]
+
+
+def test_the_log_of_a_run_without_steps_has_its_one_validation(cli):
+    lines = "Before the first step: val accuracy: 0.750000, val loss: 0.500000", "Finish training. Max accuracy: 0.75."
+    Path("probe.log").write_text("\n".join(lines) + "\n")
+    assert "0.7500" in cli("curves", "probe.log").out

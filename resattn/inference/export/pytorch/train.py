@@ -2,7 +2,7 @@
 
     python train.py --data data/cifar10 --seed 1
     torchrun --nproc-per-node 8 train.py --data data/cifar10 --seed 1
-    python train.py --save-dir runs/NAME --resume
+    python train.py --resume runs/NAME
 
 The defaults are the `recipe` in config.json. --save-dir gets the best epoch's weights, for `model.load(FOLDER)`
 and `resattn train --init-from FOLDER`. The shuffling, augmentation and mix-up depend only on the seed, rank and epoch.
@@ -73,11 +73,12 @@ def parse_options() -> tuple[argparse.Namespace, dict[str, Any]]:
         flags = f"--{name.replace('_', '-')}", *ALIASES.get(name, [])
         parser.add_argument(*flags, type=kind, default=argparse.SUPPRESS, help=f"{text} [{defaults[name]}]")
     parser.add_argument("--save-dir", type=Path, help="the folder for the weights [runs/<log name>]")
-    parser.add_argument("--resume", action="store_true", help="resume the run in --save-dir, with its own options")
+    parser.add_argument("--resume", nargs="?", const=True, help="resume this run, or that in --save-dir, as it began")
     given = vars(parser.parse_args())
     if given["resume"]:
+        given["save_dir"] = given["save_dir"] if given["resume"] is True else Path(given["resume"])
         if not (given["save_dir"] and (given["save_dir"] / "checkpoint.safetensors").exists()):
-            raise ValueError("--resume needs the --save-dir of a run that has finished an epoch")
+            raise ValueError("--resume needs the folder of a run that has finished an epoch")
         config = json.loads((given["save_dir"] / "config.json").read_bytes())
         defaults = config["recipe"]
         for name, value in (given | {"workers": WORKERS}).items():
@@ -124,8 +125,10 @@ def read_dataset(prefix: str) -> tuple[dict[str, Any], tuple[Tensor, Tensor], tu
         raise ValueError(f"{path}: the set was packed for {manifest['task']}, and train.py only classifies")
     files = {name: [f"_{name}.rec"] for name in ("train", "val", "test") if Path(f"{prefix}_{name}.rec").exists()}
     files = {name: split["files"] for name, split in manifest["splits"].items()} if manifest else files
-    if "train" not in files or len(files) < 2:
-        raise ValueError(f"{prefix}: needs _train.rec, and _val.rec or _test.rec; see `resattn im2rec --val-fraction`")
+    if "train" not in files:
+        raise ValueError(f"{prefix}_train.rec: no such file; --data takes the start of the records' names")
+    if len(files) < 2:
+        raise ValueError(f"{prefix}: it has no val or test split; pack it with `resattn im2rec --val-fraction`")
     endings = files["train"], files.get("val") or files["test"]
     train, val = (read_records([Path(prefix + ending) for ending in each]) for each in endings)
     if not manifest:
@@ -234,7 +237,8 @@ def start_run(args: argparse.Namespace, config: dict[str, Any]) -> str:
     (args.save_dir / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     (args.save_dir / "model.py").write_bytes(Path(model.__file__).read_bytes())
     path = str(Path(args.log_dir, f"{stem}.log").absolute())
-    log(path, "Options: " + " ".join(f"{name}={value}" for name, value in config["recipe"].items()))
+    options = {"seed": args.seed} | config["recipe"]  # by this first word, `resattn curves` knows our train metric
+    log(path, "Options: " + " ".join(f"{name}={value}" for name, value in options.items()))
     log(path, f"Batch size: {args.batch_size * WORKERS} Num GPU: {WORKERS}")
     return path
 
