@@ -26,6 +26,7 @@ ON_REQUEST = (
     "longtail",
     "probe",
     "unknown",
+    "related",
     "small_model",
     "pointing",
     "added_masks",

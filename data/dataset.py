@@ -10,16 +10,17 @@ import numpy as np
 from resattn.data.channel_order import detect_bgr
 from resattn.data.classes import ClassForm
 from resattn.data.errors import DataError
-from resattn.data.hashing import hashes_of
 from resattn.data.images import SMALL_SIDE, Storage, is_turned, open_image, upright
 from resattn.data.manifest import Manifest, read_manifest
 from resattn.data.record_files import find_records
 from resattn.data.recordio import RecordFile
 from resattn.data.remarks import counted
-from resattn.data.seen import SeenImages
 from resattn.data.split import Split as Split
 from resattn.data.split import join_values, naming_records
-from resattn.data.splitting import hold_out
+from resattn.data.splits.drawing import hold_out
+from resattn.data.splits.hashes import hashes_of
+from resattn.data.splits.related import Images
+from resattn.data.splits.seen import SeenImages
 from resattn.data.targets import TargetForm
 
 HELD_OUT = "held-out"  # in place of a split's name, for the images that are drawn from `train`
@@ -34,6 +35,7 @@ class Dataset:
     splits: dict[str, Split]
     manifest: Manifest | None
     form: TargetForm
+    validate_on: str = "auto"  # or test; any other value of --validate-on holds out training images
     held_out: np.ndarray | None = None  # positions in `train`, drawn if there is no validation split
     seen_before: SeenImages = field(default_factory=SeenImages)  # by the run's initial weights
     stored_bgr: bool | None = None  # whether the records have red and blue swapped, where that is known
@@ -80,11 +82,13 @@ class Dataset:
 
     @property
     def validation_name(self) -> str:
+        if self.validate_on != "auto":
+            return "test" if self.validate_on == "test" else HELD_OUT
         return next((name for name in ("val", "test") if name in self.splits), HELD_OUT)
 
     @property
     def needs_held_out(self) -> bool:
-        return self.validation_name not in self.splits
+        return self.validation_name == HELD_OUT
 
     @property
     def images_per_epoch(self) -> int:
@@ -94,24 +98,23 @@ class Dataset:
         """The training and validation splits. Without `_val` or `_test`, a tenth of `train` is held out."""
         train = self.split("train")
         if not self.needs_held_out:
-            return train, self.splits[self.validation_name]
+            return train, self.split(self.validation_name)
         held = self.draw_held_out() if self.held_out is None else self.held_out
         return train.subset(np.delete(np.arange(len(train)), held)), train.subset(held)
 
-    def draw_held_out(self) -> np.ndarray:
-        """The same for every `--seed`, so that runs stay comparable."""
+    def draw_held_out(self, images: Images | None = None) -> np.ndarray:
+        """The same for every `--seed`, so that runs stay comparable. `images` describes `train` with features."""
         train = self.split("train")
-        hashes = hashes_of(train)
-        train = train.with_hashes(hashes)
+        train = train.with_hashes(hashes_of(train))
         seen = (self.seen_before | self.seen_by_teacher).among(train)
-        held = hold_out(train.strata, HELD_OUT_FRACTION, hashes, train.groups, excluded=seen)
+        held = hold_out(images or Images.of(train), HELD_OUT_FRACTION, excluded=seen)
         if held.any():
             return np.flatnonzero(held)
         if seen.any():
             cause = f"an earlier run has seen {seen.sum()} of its {len(train)} images, so none can be held out"
             raise DataError(f"{self.prefix}: {cause}; pack it with a validation split of new images")
         few = "distinct images of each class" if train.groups is None else "groups"
-        remedy = "pack it with a larger --val-fraction"
+        remedy = "add more, or give a validation split"
         raise DataError(f"{self.prefix}: no validation split, and too few {few} to hold any out; {remedy}")
 
     def is_bgr_for(self, net_sees_bgr: bool) -> bool:
@@ -148,8 +151,9 @@ def open_dataset(name: str | Path, forms: Sequence[TargetForm] = ONLY_CLASSES, t
     form, names = choose_form(prefix, manifest, files, forms, task)
     entries = manifest.splits if manifest else {}
     grouped = {split for split, entry in entries.items() if entry.grouped}
+    set_name = repr((manifest.mean, manifest.std)) if manifest else ""
     splits = {
-        split: Split(parts, form, names, grouped=split in grouped, has_originals=not manifest)
+        split: Split(parts, form, names, split in grouped, has_originals=not manifest, set_name=set_name)
         for split, parts in files.items()
     }
     for split, entry in entries.items():

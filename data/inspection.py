@@ -12,7 +12,6 @@ from PIL import Image
 
 from resattn.data.conversion import looks_different_in_dali
 from resattn.data.dataset import ONLY_CLASSES, choose_form, open_dataset
-from resattn.data.duplicates import HASH_LENGTH, group_copies, hash_of_pixels
 from resattn.data.errors import DataError
 from resattn.data.images import as_viewed, open_image
 from resattn.data.manifest import Manifest
@@ -20,6 +19,8 @@ from resattn.data.progress import progress
 from resattn.data.record_files import find_records
 from resattn.data.recordio import RecordFile
 from resattn.data.split import Split
+from resattn.data.splits.copies import copy_radius, group_copies
+from resattn.data.splits.hashes import HASH_LENGTH, hash_of_pixels
 from resattn.data.targets import TargetForm
 
 _EXAMPLES_PER_GROUP = 10
@@ -54,12 +55,26 @@ class Findings:
 
     @cached_property
     def _copies(self) -> list[list[RecordRef]]:
-        """Each image with its copies, also resized or re-encoded ones."""
+        """Each image with its copies."""
         hashes = np.frombuffer(b"".join(self.records_by_hash), np.int16).reshape(-1, HASH_LENGTH)
         groups: dict[int, list[RecordRef]] = defaultdict(list)
-        for group, records in zip(group_copies(hashes), self.records_by_hash.values(), strict=True):
+        numbers = group_copies(hashes, copy_radius(hashes, self._strata()))
+        for group, records in zip(numbers, self.records_by_hash.values(), strict=True):
             groups[group] += records
         return list(groups.values())
+
+    def _strata(self) -> np.ndarray | None:
+        """Of each distinct hash, if all labels can be read."""
+        if self.faults:
+            return None
+        values = np.stack([first.file.values[first.number] for first, *_ in self.records_by_hash.values()])
+        return self.form.strata(self.form.decode(values, self.names))
+
+    def shared_groups(self) -> dict[str, int]:
+        """For the other splits, how many of their images are in a group that training has too."""
+        known = self.splits["train"].group_ids if "train" in self.splits else np.zeros(0)
+        others = {name: split for name, split in self.splits.items() if name != "train" and split.groups is not None}
+        return {name: int(np.isin(split.group_ids, known).sum()) for name, split in others.items()}
 
     def duplicates(self) -> list[list[RecordRef]]:
         """Sets of copies within one split."""
@@ -103,8 +118,10 @@ def inspect_records(name: str, forms: Sequence[TargetForm] = ONLY_CLASSES, task:
     findings = Findings(manifest, *choose_form(prefix, manifest, files, forms, task), faults)
     for split, opened in files.items():
         is_valid = np.concatenate([_inspect_file(file, split, findings) for file in opened])
+        grouped = bool(manifest and manifest.splits[split].grouped)
         with _collecting_errors(faults):
-            findings.splits[split] = Split(opened, findings.form, findings.names).subset(np.flatnonzero(is_valid))
+            whole = Split(opened, findings.form, findings.names, grouped)
+            findings.splits[split] = whole.subset(np.flatnonzero(is_valid))
     if not faults:
         with _collecting_errors(faults):
             open_dataset(name, forms, task)

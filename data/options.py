@@ -28,7 +28,7 @@ def _option(default: Any, metavar: str | tuple[str, ...] | None, description: st
 
 
 class ReadOptions(BaseModel):
-    """How to read the labels and splits of a source. Every default is falsy."""
+    """How to read the labels, splits and groups of a source. Every default is falsy."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, extra="forbid", frozen=True)
 
@@ -55,6 +55,9 @@ class ReadOptions(BaseModel):
         None, "A,B,...", "the classes in order, names for numbered labels, or a file of either"
     )
     no_layout: bool = _option(False, None, "take no options from a recognised layout")
+    group_table: Repeated = _option([], "GLOB", "the table that gives the groups")
+    group_column: str = _option("", "COLUMN", "the column of groups, which stay on one side of any split, or `none`")
+    group_pattern: Pattern[str] | None = _option(None, "REGEX", "the part of an image's path that is its group")
 
     def __init__(self, **options: Any) -> None:
         try:
@@ -71,15 +74,14 @@ class ReadOptions(BaseModel):
                     raise DataError(f"--labels-from and {flag_of(name)} each say where the labels are; give one")
         elif self.labels_from and not self.label_table:
             raise DataError(f"--labels-from {self.labels_from} needs --label-table, which names the files")
+        if self.group_pattern and (self.group_table or self.group_column):
+            raise DataError("--group-pattern takes the groups from the paths; drop --group-table and --group-column")
 
 
 class SourceOptions(ReadOptions):
-    """With what a trained model fixes or does not need: the task and the groups."""
+    """With the task, which a trained model fixes."""
 
     task: str | None = _option(None, "|".join(FORMS), "the kind of target [the layout's, or classification]")
-    group_table: Repeated = _option([], "GLOB", "the table that gives the groups")
-    group_column: str = _option("", "COLUMN", "the column of groups, which stay on one side of any split, or `none`")
-    group_pattern: Pattern[str] | None = _option(None, "REGEX", "the part of an image's path that is its group")
 
     @field_validator("task")
     @classmethod
@@ -87,11 +89,6 @@ class SourceOptions(ReadOptions):
         if task is not None and task not in FORMS:
             raise ValueError(f"it takes {', '.join(FORMS)}")
         return task
-
-    def _check_together(self) -> None:
-        super()._check_together()
-        if self.group_pattern and (self.group_table or self.group_column):
-            raise DataError("--group-pattern takes the groups from the paths; drop --group-table and --group-column")
 
 
 class PackOptions(SourceOptions):

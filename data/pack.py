@@ -21,8 +21,8 @@ from resattn.data.sources.name_tables import class_order
 from resattn.data.sources.read import read_source
 from resattn.data.sources.request import Request
 from resattn.data.sources.table import Table
+from resattn.data.splits.val_fraction import with_validation
 from resattn.data.targets import TargetForm
-from resattn.data.val_fraction import with_validation
 
 
 def pack(

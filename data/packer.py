@@ -82,7 +82,9 @@ class Packer:
             for name, split in splits.items():
                 grouped = self.plan.is_grouped(name)
                 for at, packed in self._results(name, partial(_store, self.storage)):
-                    sidecars: dict[str, object] = {".groups": groups[rows[at].group]} if grouped else {}
+                    sidecars: dict[str, object] = {}
+                    if grouped:
+                        sidecars |= {".groups": groups[rows[at].group], ".group_names": printable(rows[at].group)}
                     if named:
                         sidecars[".names"] = printable(rows[at].path.removeprefix(self.base))
                     if box := rows[at].box:

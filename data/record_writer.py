@@ -25,8 +25,8 @@ from resattn.data.recordio import encode_record
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-# Each has a line of JSON for each record: its source file, its group's number, or its box.
-SIDECARS = (".names", ".groups", ".boxes")
+# Each has a line of JSON for each record: its source file, its group's number and name, or its box.
+SIDECARS = (".names", ".groups", ".group_names", ".boxes")
 
 
 class RecordWriter:

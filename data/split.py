@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,8 +25,12 @@ class Split:
         names: Sequence[str],
         grouped: bool = False,
         has_originals: bool = False,
+        set_name: str = "",
     ) -> None:
-        """With `has_originals`, the records may hold files that look different in DALI than in a viewer."""
+        """With `has_originals`, the records may hold files that look different in DALI than in a viewer.
+
+        `set_name` tells this set's groups from those of others, if they have only numbers.
+        """
         self.files, self.form, self._names = files, form, names
         self.is_whole, self.has_originals = True, has_originals
         self._starts = list(accumulate(map(len, files), initial=0))
@@ -33,6 +38,7 @@ class Split:
         with naming_records(files):
             self.labels = self.decode(join_values(files))
         self._groups = np.concatenate(list(map(_read_groups, files))) if grouped else None
+        self._group_ids = np.concatenate([_read_group_ids(file, set_name) for file in files]) if grouped else None
         self.hashes: np.ndarray | None = None  # perceptual ones, once they are known
         self._looks_different: np.ndarray | None = None
 
@@ -75,6 +81,11 @@ class Split:
     def groups(self) -> np.ndarray | None:
         """A number for each image's group, if the set was packed with `--group-column`."""
         return None if self._groups is None else self._groups[self._numbers]
+
+    @property
+    def group_ids(self) -> np.ndarray:
+        """A hash of the name of each image's group, which is the same in any set. 0 without groups."""
+        return np.zeros(len(self), np.int64) if self._group_ids is None else self._group_ids[self._numbers]
 
     @property
     def is_dali_readable(self) -> bool:
@@ -145,6 +156,21 @@ def _read_groups(file: RecordFile) -> np.ndarray:
         if len(groups) == len(file) and file.rec_file.is_still_at_path():
             return groups
     raise DataError(f"{path}: missing, or without a number for each record of {file.path.name}; copy or pack it again")
+
+
+def group_id(name: str) -> int:
+    """Positive. Checkpoints store these, so it must never change."""
+    digest = hashlib.blake2b(json.dumps(name).encode(), digest_size=7).digest()
+    return 1 + int.from_bytes(digest, "little")
+
+
+def _read_group_ids(file: RecordFile, set_name: str) -> np.ndarray:
+    """Sets that release 2.1 or an earlier one packed have no names for their groups."""
+    with suppress(OSError, ValueError):
+        names = list(map(json.loads, file.path.with_suffix(".group_names").read_bytes().splitlines()))
+        if len(names) == len(file):
+            return np.array(list(map(group_id, names)))
+    return np.array([group_id(f"{set_name} {number}") for number in _read_groups(file).tolist()])
 
 
 @contextmanager

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from resattn.data.duplicates import HASH_LENGTH
 from resattn.data.record_writer import RecordWriter, publish
+from resattn.data.splits.hashes import HASH_LENGTH
 from resattn.launch import stack
 
 ROOT = Path(__file__).parent.parent

@@ -20,7 +20,18 @@ FLAGS_OF_OTHER_PROGRAMS = {
     "--rounds",  # python -m benchmarks
 }
 TAKE_TRAINS_FLAGS = ("fit", "audit", "tune")
-SOURCE_FOLDERS = ("benchmarks", "docs", "examples", "launch", "net", "resattn", "tests", "tools", "data/sources")
+SOURCE_FOLDERS = (
+    "benchmarks",
+    "docs",
+    "examples",
+    "launch",
+    "net",
+    "resattn",
+    "tests",
+    "tools",
+    "data/sources",
+    "data/splits",
+)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

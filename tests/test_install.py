@@ -97,7 +97,7 @@ def test_pillows_lower_bound_has_avif():
 
 
 def test_the_wheel_installs_one_name_with_every_file_that_is_read_at_run_time_and_no_records():
-    ignored = shutil.ignore_patterns("__pycache__", "*.rec", "*.idx", "*.json", "*.gz", "*.names", "*.groups")
+    ignored = shutil.ignore_patterns("__pycache__", "*.rec", "*.idx", "*.json", "*.gz", "*.names", "*.group*")
     for folder in "data", "launch", "net", "resattn", "tools":
         shutil.copytree(ROOT / folder, folder, symlinks=True, ignore=ignored)
     for name in "setup.py", "README.md", "train_cifar.py":

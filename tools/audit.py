@@ -39,6 +39,8 @@ def main(argv: list[str]) -> None:
     header = [field.name for field in fields(Suspect)]
     rows = [astuple(replace(each, findings=" ".join(each.findings))) for each in found.suspects]  # type: ignore[arg-type]
     print(f"{found.images} images, seen by {found.backbone}")
+    if found.scenes:
+        print(f"They show {found.groups} scenes or groups of related images; the sheet ends with a few")
     for finding, meaning in FINDINGS.items():
         print(f"{sum(finding in each.findings for each in found.suspects):6}  {finding}: {meaning}")
     if rows:

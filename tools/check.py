@@ -39,6 +39,8 @@ def main(argv: list[str]) -> int:
     _print_list("Faults", findings.faults)
     _print_list("Duplicates", _describe_duplicates(findings.duplicates()))
     _print_list("Shared with training", _describe_duplicates(findings.leaks()))
+    for split, count in findings.shared_groups().items():
+        print(f"In a group that training has too: {count or 'none'} of the {split} images")
     if findings.converted:
         causes = "EXIF orientation, transparency, CMYK, GIF or AVIF"
         _print_list(f"Converted on each read, which is slow ({causes}; im2rec converts once)", findings.converted)

@@ -3,7 +3,7 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from resattn import api, environment
 from resattn.config.arguments import Parser
@@ -13,6 +13,9 @@ from resattn.objectives.class_metrics import cells_of
 from resattn.outputs import check_outputs
 from resattn.plots.tables import as_text, write_csv
 from resattn.tools.im2rec import add_reading_arguments, reading_in
+
+if TYPE_CHECKING:
+    from resattn.inference.closing_score import ClosingScore
 
 
 def main(argv: list[str]) -> None:
@@ -52,16 +55,16 @@ def main(argv: list[str]) -> None:
     if args.json:
         values = {**_numbers(result.values), "interval": result.score.interval}
         about |= {"held_out": result.is_held_out, "left_out": result.left_out}
+        about |= {"chose_checkpoint": result.chose_checkpoint, "score": _closing(result.closing)}
         about |= {"unknown": None if result.unknown is None else int(result.unknown.sum()), "other_classes": others}
         if result.as_given:
             about["as_given"] = {"images": len(result.as_given.split), **_numbers(result.as_given.values)}
         _print_json({**about, **values, model.objective.form.noun: table}, result.assessment.matrices, args.sparse)
         return
     print(printable(f"{model.path} on {result.subject}\n"))
-    print(*(f"{name:10}{figure}" for name, figure in result.figures().items()), "", sep="\n")
-    if result.score.interval:
-        print(f"The 95% interval of {result.score.metric.name} is {result.score.interval_text}.")
+    print(*map(printable, result.closing.lines), sep="\n")
     print(result.note or "Held out: the model has seen none of these images.", end="\n\n")
+    print(*(f"{name:10}{figure}" for name, figure in result.figures().items()), "", sep="\n")
     shown = result.short_table()
     print(as_text(list(table[0]), [list(row.values()) for row in shown]))
     if len(shown) < len(table):
@@ -81,6 +84,12 @@ def add_data_arguments(parser: Parser) -> None:
 
 def add_tta_argument(parser: Parser) -> None:
     parser.add_argument("--tta", action="store_true", help="average each image's outputs with its mirror image's")
+
+
+def _closing(closing: "ClosingScore") -> dict[str, Any]:
+    score = closing.score
+    facts = {"on": closing.subject, "metric": score.metric.name, **_numbers({"value": score.value})}
+    return facts | {"interval": score.interval, "images": score.images, "groups": score.groups}
 
 
 def _numbers(values: dict[str, float]) -> dict[str, float | None]:

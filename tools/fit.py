@@ -8,6 +8,7 @@ from resattn.config.arguments import Parser
 from resattn.config.option import UNKNOWN_FRACTION, Decay, NonNegativeFloat, NonNegativeInt
 from resattn.config.parsing import read_flags
 from resattn.config.train_config import Config
+from resattn.data.remarks import printable
 from resattn.tools.im2rec import add_source_arguments
 
 
@@ -42,7 +43,7 @@ def main(argv: list[str]) -> None:
     print()
     if across_folds := fitted.cross_validated:
         print(f"{folds}-fold cross-validation on {across_folds.images} training images: {across_folds}")
-    print(f"Score on {fitted.score.images} validation images: {fitted.score}")
+    print(*map(printable, fitted.summary.split("\n")), sep="\n")
     if fitted.note:
         print(fitted.note)
     run = shlex.quote(str(fitted.save_dir))

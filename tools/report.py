@@ -34,6 +34,6 @@ def main(argv: list[str]) -> None:
         data += ", each with its mirror image"
     write_report(model, result, data, args.mistakes, args.output)
     print(printable(f"Report on {result.subject}: {args.output}"))
-    print(f"{result.score}. {result.note}".strip())
+    print(*map(printable, filter(None, [*result.closing.lines, result.note])), sep="\n")
     if result.unknown_note:
         print(printable(result.unknown_note))

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 from resattn.data.sources.table import Box, Row, Table
-from resattn.data.splitting import hold_out_by_position
+from resattn.data.splits.drawing import hold_out_by_position
 
 SIDE, DIGIT, SCRAP = 48, 16, 8  # in pixels
 SCRAPS = 12  # so many that the place with the most ink is hardly a better guess than any other

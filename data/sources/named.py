@@ -10,7 +10,7 @@ from resattn.data.sources.cifar import read_cifar
 from resattn.data.sources.clutter import make_clutter
 from resattn.data.sources.table import Row, Table
 from resattn.data.sources.tree import File
-from resattn.data.splitting import hold_out_by_position
+from resattn.data.splits.drawing import hold_out_by_position
 
 NAMES = ("digits", "clutter", *ARCHIVES)
 

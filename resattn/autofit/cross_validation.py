@@ -7,10 +7,11 @@ import mxnet as mx
 import numpy as np
 
 from resattn.data.progress import progress
-from resattn.data.splitting import assign_folds
+from resattn.data.splits.drawing import assign_folds
 from resattn.errors import EngineError
+from resattn.metric import Metric
 from resattn.objectives.objective import Objective
-from resattn.training.probe import Probe
+from resattn.training.probe import Probe, weighted
 
 FOLDS = 5
 _PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(1, 13)]
@@ -26,11 +27,13 @@ class CrossValidation:
     features: np.ndarray
     labels: np.ndarray
     hashes: np.ndarray
-    groups: np.ndarray  # numbered from 0; copies share one
+    groups: np.ndarray  # of related images, numbered from 0
     seen: np.ndarray  # the backbone was trained on these images, so their predictions are never held out
     has_bias: bool
     seed: int
     given_penalty: float = 0.0
+    monitor: Metric | None = None  # chooses the penalty, in place of the loss
+    class_weights: np.ndarray | None = None
     # With a teacher, the probe learns other targets than it is scored on, and more images.
     blended_targets: np.ndarray | None = None
     unlabelled: tuple[np.ndarray, np.ndarray] | None = None  # their features and targets
@@ -55,6 +58,10 @@ class CrossValidation:
         enough = np.cumsum(np.bincount(folds, self.is_fair & ~self.seen)) >= _ENOUGH_HELD_OUT
         return folds <= (enough.argmax() if enough.any() else FOLDS)
 
+    def within_scenes(self) -> "CrossValidation":
+        """With folds that ignore the groups: what more images of the same scenes would score."""
+        return replace(self, groups=np.arange(len(self.groups)), given_penalty=self.penalty)
+
     def predict_all(self) -> None:
         """Fill in the logits of the other folds."""
         folds = self.folds(FOLDS)
@@ -77,7 +84,7 @@ class CrossValidation:
         features, targets = self.features[chosen], self._training_targets[chosen]
         if self.unlabelled:
             features, targets = np.vstack([features, self.unlabelled[0]]), np.vstack([targets, self.unlabelled[1]])
-        return Probe(features, targets, self.objective, self.has_bias)
+        return Probe(features, weighted(targets, self.class_weights), self.objective, self.has_bias)
 
     @property
     def _training_targets(self) -> np.ndarray:
@@ -96,18 +103,28 @@ class CrossValidation:
         probes = [(folds == fold, self.probe(folds != fold)) for fold in np.unique(folds[self.is_predicted])]
         judged, outputs = self.is_fair & self.is_predicted, self.objective.outputs
         penalties = [each for each in _PENALTIES if each <= max(_STRONGEST_PENALTY / outputs, 1e-3)]
-        best: tuple[float, float, np.ndarray] = np.inf, 0.0, np.zeros(0)
+        best: tuple[tuple[float, float], float, np.ndarray] = (np.inf, np.inf), 0.0, np.zeros(0)
+        targets = self.targets[judged]
         with progress("cross-validation", unit="fits") as bar:
             for penalty in [self.given_penalty] if self.given_penalty else penalties:
                 logits = np.zeros((len(folds), outputs), np.float32)
                 for held, probe in probes:
                     logits[held] = probe.fit(penalty, rough=True)(self.features[held])
                     bar.update()
-                if (loss := losses(self.objective, logits[judged], self.targets[judged]).mean()) < best[0] * 0.995:
-                    best = loss, penalty, logits
-                elif penalty < best[1] / 5:  # two steps without a gain
+                loss = losses(self.objective, logits[judged], weighted(targets, self.class_weights)).mean()
+                deficit = self._deficit(logits[judged], targets)
+                if (deficit, loss / 0.995) < best[0]:  # a weaker penalty must gain something
+                    best = (deficit, loss), penalty, logits
+                elif penalty < best[1] / 5 and not self.monitor:  # two steps without a gain; a metric may yet move
                     break
         return best[1:]
+
+    def _deficit(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        """The monitored metric, signed so that lower is better."""
+        if not self.monitor:
+            return 0.0
+        value = (self.monitor.summarize or np.mean)(self.monitor.measure((logits,), (targets,)))
+        return float(np.nan_to_num(-value if self.monitor.higher_is_better else value, nan=1e300))
 
 
 def losses(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:

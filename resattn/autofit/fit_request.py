@@ -95,7 +95,13 @@ def _refuse_a_run(folder: Path) -> None:
 def serves_fine_tuning(name: str, value: Any) -> bool:
     """Added masks change nothing until they have learnt, and the probe has the built-in loss."""
     is_own_loss = name == "loss" and is_own(value)
-    return needs_training_steps(options_of(Config)[name]) or name in ("add_masks", "teacher_cache") or is_own_loss
+    is_decaying = name == "balance_decay" or (name, value) == ("loss_weighting", "decaying")
+    return (
+        needs_training_steps(options_of(Config)[name])
+        or name in ("add_masks", "teacher_cache")
+        or is_own_loss
+        or is_decaying
+    )
 
 
 def _refuse_idle_options(given: dict[str, Any], budget: float, folds: int) -> None:
@@ -106,6 +112,8 @@ def _refuse_idle_options(given: dict[str, Any], budget: float, folds: int) -> No
         raise EngineError(f"fit starts a run; go on with `{resume_command(given.get('save_dir') or 'RUN')}`")
     if given.get("label_noise"):
         raise EngineError("fit would make its choices on the clean labels; give --label-noise to `resattn train`")
+    if given.get("monitor", "").lower().startswith("train") and not (budget or has_length):
+        raise EngineError("a probe has no training metrics; give --monitor a validation metric, such as f1")
     if budget and given.keys() & {"epochs", "steps"}:
         raise EngineError("--budget chooses the length, so it does not go with --epochs or --steps")
     if given.get("probe") == 0 and not has_length:

@@ -12,22 +12,21 @@ from typing import Any
 import numpy as np
 
 from resattn.autofit import fine_tuning
+from resattn.autofit.closing import Predictions, Validation
 from resattn.autofit.cross_validation import FOLDS, losses
 from resattn.autofit.fit_request import Request, resume_command, serves_fine_tuning
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.unknown_threshold import fit_threshold
-from resattn.autofit.validation import HeldOutValidation
 from resattn.config.parsing import configure
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
-from resattn.data.duplicates import group_copies
 from resattn.data.errors import DataError
 from resattn.data.files import remove
-from resattn.data.hashing import hashes_of
 from resattn.data.inspection import inspect_records
 from resattn.data.pack import pack
-from resattn.data.remarks import some
-from resattn.data.splitting import with_copies
+from resattn.data.splits.hashes import hashes_of
+from resattn.data.splits.held_out_file import write_held_out
+from resattn.data.splits.related import Images, has_many_relatives
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distillation import Teacher
 from resattn.distributed.cluster import Cluster
@@ -37,20 +36,23 @@ from resattn.inference.ood_file import ask_for_threshold
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.run_folder import is_run_file
 from resattn.objectives.registry import FORMS
-from resattn.score import Score, score
+from resattn.score import Score
 from resattn.train_cifar import train
+from resattn.training.probe import weighted
 from resattn.training.run_data import open_data
 
 _FEWEST_TO_CALIBRATE = 20
+_HELD_OUT = "held-out.txt"
 
 
 @dataclass(frozen=True)
 class FitResult:
     save_dir: Path
     data: Path
-    score: Score  # on the validation images, without those that the model was trained on and their copies
+    score: Score  # the one to believe: on the validation images, or else out of fold
     cross_validated: Score | None  # on the training images, with `folds`
     note: str = ""  # what `score` leaves out
+    summary: str = ""  # the closing lines, which say what it is on
 
     def __fspath__(self) -> str:
         return str(self.save_dir)
@@ -66,7 +68,6 @@ def run_fit(request: Request) -> FitResult:
                 pack(config.data, request.source, **request.packing)
             _check(config)
             dataset = open_data(config, cluster)
-            _check_validation(dataset)
             return Fitter(dataset, given, cluster, request.folds, request.unknown_fraction).fit(request.deadline)
 
 
@@ -74,16 +75,6 @@ def _check(config: Config) -> None:
     findings = inspect_records(config.data, list(FORMS.values()), "" if config.task == "auto" else config.task)
     if findings.faults:
         raise DataError(f"{findings.faults[0]}; `resattn check` lists all faults")
-
-
-def _check_validation(dataset: Dataset) -> None:
-    validation = dataset.for_training()[1]
-    counts = dataset.form.summary(validation.labels, dataset.classes).get("images", [])
-    doubts = [f"has only {len(validation)} images"] if len(validation) < _FEWEST_TO_CALIBRATE else []
-    if absent := [name for name, count in zip(dataset.classes, counts, strict=False) if not count]:
-        doubts.append(f"has no image of {some(absent)}")
-    if doubts:
-        _say(f"Warning: validation {' and '.join(doubts)}, so its score is rough; see --val-fraction and --folds")
 
 
 def _say(line: str) -> None:
@@ -98,29 +89,51 @@ class Fitter:
     ) -> None:
         self._unknown_fraction = unknown_fraction
         self._dataset, self._given, self._cluster, self._folds = dataset, dict(given), cluster, folds
-        self._training = training = dataset.for_training()[0]
-        hashes = hashes_of(training)
-        copies, groups = len(training) - len(set(group_copies(hashes))), with_copies(training.groups, hashes)
-        _say(f"Checked: every image decodes; training has {copies or 'no'} copies of its other images")
-        seen = np.isin(groups, groups[dataset.seen_before.among(training)])
-        # What only a teacher has seen still serves for choices and calibration, but for no score.
-        self._is_held_out = ~(seen | np.isin(groups, groups[dataset.seen_by_teacher.among(training)]))
-        if folds > (units := len(set(groups[self._is_held_out]))):
-            which = "" if self._is_held_out.all() else " that --init-from or --teacher has not seen"
-            raise EngineError(f"--folds {folds} is more than the {units} distinct training images or groups{which}")
-        self._validation = HeldOutValidation(dataset)
+        _say("Checked: every image decodes")
         self._chosen = choose_backbone(dataset, cluster, given)
         self._backbone = FrozenBackbone(self._config(), dataset, cluster)
         _say(f"Backbone: {self._backbone}")
         _say(f"The net sees {self._backbone.field_of_view}; see --crop-mode")
         self._teacher = self._open_teacher()
-        features = self._backbone.features.of(training)
-        self._probing = self._backbone.cross_validation(features, training.labels, hashes, groups, seen)
+        features, groups, held_groups = self._split_by_groups()
+        dataset = self._dataset
+        self._training = training = dataset.for_training()[0]
+        seen = np.isin(groups, groups[dataset.seen_before.among(training)])
+        # What only a teacher has seen still serves for choices, but for no score and no calibration.
+        self._is_held_out = ~(seen | np.isin(groups, groups[dataset.seen_by_teacher.among(training)]))
+        if folds > (units := len(set(groups[self._is_held_out]))):
+            which = "" if self._is_held_out.all() else " that --init-from or --teacher has not seen"
+            raise EngineError(f"--folds {folds} is more than the {units} distinct training images or groups{which}")
+        self._validation = Validation(self._backbone, features, held_groups)
+        if not (self._is_held_out.any() or self._validation.has_unseen_images):
+            cause = "the model would have seen every image, or a copy of it, so no score would be true"
+            raise DataError(f"{dataset.prefix}: {cause}; validate on other images")
+        self._probing = self._backbone.cross_validation(features, training.labels, hashes_of(training), groups, seen)
         if self._teacher:
             targets = self._teacher.blended_targets(training, ConcatSplit(training, dataset.unlabelled))
             self._probing.blended_targets = targets[: len(training)]
             if dataset.unlabelled:
                 self._probing.unlabelled = self._backbone.features.of(dataset.unlabelled), targets[len(training) :]
+
+    def _split_by_groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The training images' features and groups, and the groups of a tenth that is held out.
+
+        Features show more related images than `train` finds, so that tenth is drawn again, and listed for `train`.
+        """
+        whole = self._dataset.split("train")
+        features = self._backbone.features.of(whole)
+        images = Images.of(whole, features=features)
+        if self._dataset.needs_held_out and self._dataset.validate_on in ("auto", "train"):
+            self._dataset = replace(self._dataset, held_out=(held := self._dataset.draw_held_out(images)))
+            self._backbone.use_split(self._dataset)
+            self._given["validate_on"] = str(path := Path(self._given["save_dir"], _HELD_OUT).absolute())
+            write_held_out(path, whole, held)
+            self._dataset = replace(self._dataset, validate_on=str(path))
+        if (held_out := self._dataset.held_out) is None:
+            return features, images.groups, None
+        groups = np.unique(np.delete(images.groups, held_out), return_inverse=True)[1]
+        is_split_by_groups = len(set(images.groups[held_out])) + groups.max() == images.groups.max()
+        return np.delete(features, held_out, axis=0), groups, images.groups[held_out] if is_split_by_groups else None
 
     def fit(self, deadline: float | None) -> FitResult:
         """`deadline` is by `time.monotonic`. Without one there is no fine-tuning, unless `given` has a length."""
@@ -134,6 +147,7 @@ class Fitter:
         _say(f"{line}; out of fold{on}, {self._score(probing.logits, scored)}" if scored.any() else line)
         if not self._is_held_out.all():
             _say(f"Out-of-fold scores leave out {np.sum(~self._is_held_out)} images that an earlier run has seen")
+        self._same_scenes = self._score_within_scenes(scored)
         folder = Path(self._given["save_dir"])
         earlier = set(folder.iterdir())
         try:
@@ -143,20 +157,36 @@ class Fitter:
             _say("No fine-tuning: it diverged; try a lower --lr")
         for path in filter(is_run_file, set(folder.iterdir()) - earlier):
             remove(path)
-        return self._finish(None)
+        return self._finish(None)[0]
 
     def _fine_tune(self, deadline: float | None) -> FitResult | None:
         """The fine-tuned run, unless the probe is the better model."""
         if not (trial := self._consider_fine_tuning(deadline)):
             return None
-        fitted, probing = self._finish(trial), self._probing
+        (fitted, found), probing = self._finish(trial), self._probing
         head = probing.probe(np.ones_like(probing.seen)).fit(probing.penalty)
-        probe = self._validation.of_head(self._backbone, head)
-        if _is_clearly_worse(fitted.score, probe):
-            _say(f"Fine-tuning failed on the full set: it validates at {fitted.score}, and the probe at {probe}")
+        tuned, probe = map(self._validation.on_new_scenes, (found, self._validation.of_head(head)))
+        if not (tuned and probe):
+            return fitted
+        # Only a collapse counts. Picking the better of two close scores would flatter the one that is reported.
+        if probe.clearly_beats(tuned):
+            _say(f"Fine-tuning failed on the full set: it validates at {tuned}, and the probe at {probe}")
             return None
-        _say(f"On the same validation images, the probe has {probe}")
+        _say(f"On {tuned.images} validation images it has {tuned}, and the probe has {probe}")
         return fitted
+
+    def _score_within_scenes(self, scored: np.ndarray) -> list[str]:
+        """If the groups matter, a line about what the probe would score on more images of the same scenes."""
+        probing = self._probing
+        scenes, images = probing.groups.max() + 1, len(probing.groups)
+        if not (has_many_relatives(scenes, images) and scored.any()):
+            return []
+        _say(f"Related images: the {images} training images show {scenes} scenes or groups, each kept in one fold")
+        within = probing.within_scenes()
+        same = self._score(within.logits, self._is_held_out & within.is_predicted)
+        if not same.clearly_beats(self._score(probing.logits, scored)):
+            return []
+        return [f"More images of the same {scenes} scenes or groups would give the probe {same}"]
 
     def _open_teacher(self) -> Teacher | None:
         config, objective = self._backbone.config, self._backbone.objective
@@ -165,11 +195,13 @@ class Fitter:
         _say("\n".join(self._dataset.notes))
         return Teacher(config.teacher, config.teacher_weight, objective, self._dataset, self._cluster)
 
-    def _finish(self, trial: fine_tuning.Trial | None) -> FitResult:
+    def _finish(self, trial: fine_tuning.Trial | None) -> tuple[FitResult, Predictions]:
         """Calibrate, train on all training images, and score: fine-tuned as in the trial, or else as a probe."""
         probing = self._probing
-        held = (trial.held if trial else probing.is_fair & probing.is_predicted) & ~probing.seen
-        calibration = self._calibrate((trial.logits if trial else probing.logits)[held], probing.targets[held])
+        logits, held = (trial.logits, trial.held) if trial else (probing.logits, probing.is_predicted)
+        held = held & self._is_held_out
+        fair = held & probing.is_fair
+        calibration = self._calibrate(logits[fair], probing.targets[fair])
         cross_validated = self._cross_validate(trial.options if trial else {}) if self._folds else None
         if trial:
             config = self._config(val_period=0, **trial.options, **calibration)
@@ -183,11 +215,18 @@ class Fitter:
         _say(f"Run: {run.save_dir}")
         model = TrainedModel(run, self._cluster.device)
         _say(fit_threshold(model, self._unknown_fraction, self._backbone, None if trial else probing))
-        found, note = self._validation.of_model(self._backbone, model, is_probe=not trial)
-        return FitResult(run.save_dir, self._dataset.prefix, found, cross_validated, note)
+        found = self._validation.of_model(model, is_probe=not trial)
+        out_of_fold = Predictions(logits, probing.labels, probing.groups)[held]
+        closing, note = self._validation.closing(model, found, out_of_fold)
+        closing = replace(closing, lines=closing.lines + self._same_scenes)
+        closing.write(model.score_path, self._validation.split)
+        summary = "\n".join(closing.lines)
+        return FitResult(run.save_dir, self._dataset.prefix, closing.score, cross_validated, note, summary), found
 
     def _calibrate(self, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        found = self._backbone.objective.calibration(logits, targets) if len(logits) >= _FEWEST_TO_CALIBRATE else {}
+        if len(logits) < _FEWEST_TO_CALIBRATE:
+            return {}
+        found = self._backbone.objective.calibration(logits, weighted(targets, self._probing.class_weights))
         if calibration := {name: value for name, value in found.items() if name not in self._given}:
             shown = (f"{name} {value:.3g}" if isinstance(value, float) else name for name, value in calibration.items())
             _say(f"Calibrated on {len(logits)} out-of-fold predictions: {' and '.join(shown)}")
@@ -285,11 +324,4 @@ class Fitter:
 
     def _score(self, logits: np.ndarray, chosen: np.ndarray) -> Score:
         """Of some training images, given the logits of all."""
-        objective, probing = self._backbone.objective, self._probing
-        metric = objective.metric(objective.metric_names[0])
-        return score(metric, logits[chosen], probing.targets[chosen], probing.groups[chosen])
-
-
-def _is_clearly_worse(tuned: Score, probe: Score) -> bool:
-    """Only a collapse counts. Picking the better of two close scores would flatter the one that is reported."""
-    return all(map(probe.beats, tuned.interval or [tuned.value]))
+        return self._backbone.score(logits[chosen], self._probing.labels[chosen], self._probing.groups[chosen])

@@ -15,10 +15,12 @@ from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.net.backbones import ACCURATE_IN_BFLOAT16, BACKBONES
 from resattn.net.registry import canonical
+from resattn.score import Score, score
 from resattn.training.build import build_net
 from resattn.training.features import Features
 from resattn.training.initial_weights import load_backbone
 from resattn.training.loaders import make_loader
+from resattn.training.loss import probe_weights
 from resattn.training.probe import dense_head
 from resattn.training.resolve import resolve
 
@@ -95,6 +97,25 @@ class FrozenBackbone:
         )
         return f"{part} of each image, {fitting} to {size}"
 
+    @property
+    def metric_names(self) -> list[str]:
+        """Those that are one number. --monitor's comes first."""
+        names = [self._monitored, self.objective.metric_names[0], *self.config.wanted_metrics]
+        numbers = [name for name in names if name and self.objective.metric(name).higher_is_better is not None]
+        return list(dict.fromkeys(numbers))
+
+    @property
+    def _monitored(self) -> str:
+        return "" if (name := self.config.monitor.removeprefix("val_")) == "loss" else name
+
+    def score(self, logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Score:
+        return score(self.objective.metric(self.metric_names[0]), logits, self.objective.targets(labels), groups)
+
+    def use_split(self, dataset: Dataset) -> None:
+        """The same set with other held-out images. Real numbers are standardised by the training images alone."""
+        self.dataset, self.spec = dataset, resolve(self.config, dataset, self.cluster)[1]
+        self.objective = self.spec.objective
+
     def cross_validation(
         self,
         features: np.ndarray,
@@ -104,5 +125,9 @@ class FrozenBackbone:
         seen: np.ndarray | None = None,
     ) -> CrossValidation:
         seen = np.zeros(len(labels), bool) if seen is None else seen
-        options = self.has_bias, self.config.seed, self.config.probe
-        return CrossValidation(self.objective, features, labels, hashes, groups, seen, *options)
+        return CrossValidation(
+            *(self.objective, features, labels, hashes, groups, seen, self.has_bias, self.config.seed),
+            given_penalty=self.config.probe,
+            monitor=self.objective.metric(self._monitored) if self._monitored else None,
+            class_weights=probe_weights(self.config, self.objective, self.dataset.for_training()[0]),
+        )

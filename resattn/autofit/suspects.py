@@ -15,12 +15,12 @@ from resattn.autofit.outliers import outlier_scores
 from resattn.checkpoint import DamagedError, find_checkpoint, read_checkpoint
 from resattn.config.parsing import configure
 from resattn.config.train_config import Config
-from resattn.data.duplicates import group_copies
-from resattn.data.hashing import hashes_of
 from resattn.data.images import as_viewed, open_image
 from resattn.data.record_files import has_records
 from resattn.data.split import Split
-from resattn.data.splitting import join_groups
+from resattn.data.splits.copies import group_copies
+from resattn.data.splits.neighbours import spread
+from resattn.data.splits.related import Images, has_many_relatives
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import choose_device
 from resattn.errors import EngineError
@@ -36,7 +36,7 @@ FINDINGS = {
     "duplicate": "copies within a split",
     "outlier": "images unlike any other",
 }
-_ON_THE_SHEET = 48
+_ON_THE_SHEET, _SCENES_SHOWN, _OF_A_SCENE = 48, 4, 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Suspect:
     split: str
     findings: list[str]
     label: str
-    prediction: str  # by a head that never saw this image or its copies
+    prediction: str  # by a head that never saw this image or a related one
     loss: float
     copy_of: str
 
@@ -56,9 +56,11 @@ class Audit:
     images: int
     suspects: list[Suspect]  # the most suspect first
     places: list[tuple[Split, int]]  # each suspect's split, and its position there
+    groups: int  # of related images
+    scenes: list[list[tuple[Split, int]]]  # a few of those, if they matter
 
     def draw(self, path: Path) -> None:
-        """The first few of each finding."""
+        """The first few of each finding, and then the scenes."""
         from resattn.plots.canvas import short
         from resattn.plots.pictures import draw_captioned
 
@@ -71,10 +73,20 @@ class Audit:
             suspect, (split, position) = self.suspects[number], self.places[number]
             images.append(as_viewed(open_image(split.image(position))))
             doubt = f"\npredicted {short(suspect.prediction, 17)}" if "label" in suspect.findings else ""
-            name = short(suspect.file, 4096)
-            name = name if len(name) <= 26 else f"…{name[-25:]}"
+            name = _end_of(suspect.file)
             captions.append(f"{number + 1}. {', '.join(suspect.findings)}\n{name}\nis {short(suspect.label)}{doubt}")
-        draw_captioned(images, captions, "The most suspect images" if images else "Nothing is suspect", path, "audit")
+        title = "The most suspect images" if images else "Nothing is suspect"
+        for number, scene in enumerate(self.scenes, 1):
+            images += [as_viewed(open_image(split.image(position))) for split, position in scene]
+            captions += [f"scene {number}\n{_end_of(split.name(position))}" for split, position in scene]
+        title += f"; then {len(self.scenes)} of the {self.groups} scenes or groups" if self.scenes else ""
+        draw_captioned(images, captions, title, path, "audit")
+
+
+def _end_of(file: str) -> str:
+    from resattn.plots.canvas import short
+
+    return name if len(name := short(file, 4096)) <= 26 else f"…{name[-25:]}"
 
 
 def audit(given: dict[str, Any]) -> Audit:
@@ -112,16 +124,17 @@ def _audit(backbone: FrozenBackbone) -> Audit:
     places = [(name, position) for name, split in splits.items() for position in range(len(split))]
     features = np.concatenate(list(map(backbone.features.of, splits.values())))
     labels = np.concatenate([split.labels for split in splits.values()])
-    hashes = np.concatenate(list(map(hashes_of, splits.values())))
-    copies = group_copies(hashes)
-    # A copy, or another image of its group, would vouch for a wrong label.
-    probing = backbone.cross_validation(features, labels, hashes, join_groups(copies, _groups(list(splits.values()))))
+    images = Images.of(*splits.values(), features=features)
+    copies = group_copies(images.hashes, images.copy_radius)
+    unmirrored = group_copies(images.hashes, images.copy_radius, mirrored=False)
+    # A related image would vouch for a wrong label.
+    probing = backbone.cross_validation(features, labels, images.hashes, images.groups)
     probing.predict_all()
     assessment = objective.assess(objective.kept(probing.logits, probing.targets), labels)
     loss, outlier_score = losses(objective, probing.logits, probing.targets), outlier_scores(features, copies)
     findings: dict[int, list[str]] = defaultdict(list)
     partners: dict[int, str] = {}
-    for image, finding, partner in _among_copies(copies, assessment.truth, [name for name, _ in places]):
+    for image, finding, partner in _among_copies(copies, unmirrored, assessment.truth, [name for name, _ in places]):
         findings[image].append(finding)
         partners.setdefault(image, splits[places[partner][0]].name(places[partner][1]))
     for finding, marked in ("label", objective.doubts(assessment)), ("outlier", outlier_score > 0):
@@ -138,29 +151,40 @@ def _audit(backbone: FrozenBackbone) -> Audit:
         name, position = places[image]
         verdict = assessment.truth[image], assessment.prediction[image], float(loss[image]), partners.get(image, "")
         suspects.append(Suspect(splits[name].name(position), name, findings[image], *verdict))
-    return Audit(
-        str(backbone), len(places), suspects, [(splits[places[image][0]], places[image][1]) for image in ranked]
-    )
+    located = [(splits[name], position) for name, position in places]
+    scenes = [[located[image] for image in scene] for scene in _sample_scenes(images.groups)]
+    return Audit(str(backbone), len(places), suspects, [located[at] for at in ranked], images.groups.max() + 1, scenes)
 
 
-def _groups(splits: list[Split]) -> np.ndarray:
-    """A number for each image, which no other split uses."""
-    own = [np.arange(len(split)) if split.groups is None else split.groups for split in splits]
-    return np.concatenate([numbers * len(splits) + at for at, numbers in enumerate(own)])
+def _sample_scenes(groups: np.ndarray) -> list[np.ndarray]:
+    """Some images of a few groups, from the largest to the smallest. None, unless many images have relatives."""
+    sizes = np.bincount(groups)
+    if not has_many_relatives(len(sizes), len(groups)):
+        return []
+    by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)]
+    return [np.flatnonzero(groups == group)[:_OF_A_SCENE] for group in spread(by_size, _SCENES_SHOWN)]
 
 
-def _among_copies(copies: np.ndarray, labels: Sequence[str], splits: list[str]) -> Iterator[tuple[int, str, int]]:
-    """Each image that has a copy, with a finding and the copy that shows it."""
+def _among_copies(
+    copies: np.ndarray, unmirrored: np.ndarray, labels: Sequence[str], splits: list[str]
+) -> Iterator[tuple[int, str, int]]:
+    """Each image that has a copy, with a finding and the copy that shows it. A mirror image may have another label."""
+    found = [*_differing("conflict", unmirrored, labels), *_differing("leak", copies, splits)]
+    yield from found
+    explained = {image for image, _, _ in found}
+    for members in _sets_of(copies):
+        yield from ((image, "duplicate", members[image == members[0]]) for image in members if image not in explained)
+
+
+def _differing(finding: str, copies: np.ndarray, facts: Sequence[str]) -> Iterator[tuple[int, str, int]]:
+    for members in _sets_of(copies):
+        examples = {facts[image]: image for image in members}
+        for image in members if len(examples) > 1 else []:
+            yield image, finding, next(other for fact, other in examples.items() if fact != facts[image])
+
+
+def _sets_of(copies: np.ndarray) -> list[list[int]]:
     sets = defaultdict(list)
     for image in np.flatnonzero(np.bincount(copies)[copies] > 1).tolist():
         sets[copies[image]].append(image)
-    for members in sets.values():
-        differing = {"conflict": labels, "leak": splits}
-        examples = {finding: {facts[image]: image for image in members} for finding, facts in differing.items()}
-        for image in members:
-            found = [
-                (image, finding, next(other for fact, other in examples[finding].items() if fact != facts[image]))
-                for finding, facts in differing.items()
-                if len(examples[finding]) > 1
-            ]
-            yield from found or [(image, "duplicate", members[image == members[0]])]
+    return list(sets.values())

@@ -25,7 +25,7 @@ def fit_threshold(
     """
     if not fraction:
         return "Unknown images: not flagged, since --unknown-fraction is 0"
-    if not probing or np.sum(probing.is_fair & ~probing.seen) < fewest_held_out(fraction):
+    if not probing or len(set(probing.groups[probing.is_fair & ~probing.seen])) < fewest_held_out(fraction):
         return try_threshold(model, fraction)
     detector = _out_of_fold(probing, fraction)
     if backbone.features.bfloat16:
@@ -47,12 +47,13 @@ def _out_of_fold(probing: CrossValidation, fraction: float) -> Detector:
     """Each image is scored by the class means and the head of the other folds."""
     features, folds = probing.features, probing.folds(FOLDS)
     classes = probing.objective.form.strata(probing.labels)
-    distances, margins = [], []
+    distances, margins, groups = [], [], 0
     for fold in np.unique(folds):
         others = folds != fold
         held = ~others & probing.is_fair & ~probing.seen
         if not held.any():
             continue
+        groups += len(set(probing.groups[held]))
         distances.append(ClassStatistics.of(features[others], classes[others]).distances(features[held]))
         # The heads that chose the penalty stopped early, so their logits are on another scale than the model's.
         head = probing.probe(others).fit(probing.penalty, title="threshold for unknown images")
@@ -60,4 +61,4 @@ def _out_of_fold(probing: CrossValidation, fraction: float) -> Detector:
         if sum(map(len, distances)) >= _ENOUGH_TO_FLAG / fraction:
             break
     statistics = ClassStatistics.of(features, classes)
-    return Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction)
+    return Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction, groups)

@@ -34,9 +34,7 @@ class Clash:
 
 def needs_training_steps(each: Option) -> bool:
     """Whether the option has no effect in a run of zero steps."""
-    others = (
-        "accumulate early_stop val_period val_steps profile size_schedule epsilon sampling loss_weighting class_weights"
-    )
+    others = "accumulate early_stop val_period val_steps profile size_schedule epsilon sampling"
     return each.group in ("Optimizer", "Schedule", "Augmentation") or each.name in others.split()
 
 

@@ -55,6 +55,7 @@ class Config(Settings):
     # fmt: off
     data: str = option("data/cifar10", "Data", "the path prefix of the packed records", may_change=True)
     task: TaskName = option("auto", "Data", "the kind of target; needed only if the records have no manifest and their labels do not show it", may_change=True)
+    validate_on: str = option("auto", "Data", "auto takes val, else test, else a tenth of train; or test; or train, for that tenth; or the held-out.txt of a run of fit", may_change=True)
     batch_size: PositiveInt = option(32, "Data", "the batch size per worker", aliases=("-b",), may_change=True)
     label_noise: Probability = option(0.0, "Data", "the fraction of training images that get a random wrong class, fixed by --seed")
     workers: Annotated[int, Interval(ge=1, le=1024)] = option(2, "Data", "the number of DALI's data-loading threads", aliases=("-j", "--num-workers"), may_change=True)
@@ -136,6 +137,8 @@ class Config(Settings):
     def _read_values(self) -> None:
         super()._read_values()
         vars(self)["model"] = registry.canonical(self.model)
+        if self.validate_on.lower() in ("auto", "test", "train"):
+            vars(self)["validate_on"] = self.validate_on.lower()
         if not self.has_own_loss:
             vars(self)["loss"] = _BUILT_IN_LOSS.read(self.loss)
 
@@ -150,6 +153,7 @@ class Config(Settings):
         ]:
             if self.changes(first) and self.changes(second):
                 yield Clash(f"{flag_of(first)} and {flag_of(second)} {why}; give one", first, second)
+        is_constant = self.loss_weighting != "decaying"
         for name, has_no_effect, cause in [
             ("class_weights", self.loss == "kappa", "--loss kappa, which scores a whole batch; use --sampling"),
             ("loss_weighting", self.loss == "kappa", "--loss kappa, which scores a whole batch; use --sampling"),
@@ -164,6 +168,8 @@ class Config(Settings):
             ("teacher_cache", not self.takes_steps, "--epochs 0"),
             ("teacher", not (self.teacher_weight or self.unlabelled), "--teacher-weight 0 and no --unlabelled"),
             ("sampling", self.unlabelled, "--unlabelled, whose images have no class to draw by"),
+            ("class_weights", not (self.takes_steps or self.probe), "--epochs 0"),
+            ("loss_weighting", not (self.takes_steps or (self.probe and is_constant)), "--epochs 0"),
             ("label_noise", not (self.takes_steps or self.probe), "--epochs 0"),
             *(
                 (name, not getattr(self, each.switch), f"{flag_of(each.switch)} 0")

@@ -19,7 +19,12 @@ from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.experiments.grid_file import GridFile
 from resattn.experiments.run_cost import mean_cost
-from resattn.experiments.trial import EARLIER_SPLIT, TrialError, has_earlier_split, is_same_data, run_trial
+from resattn.experiments.trial import (
+    TrialError,
+    is_same_data,
+    run_trial,
+    with_validation_split,
+)
 from resattn.loop.global_batch import StoredBatch
 from resattn.loop.graph_digest import digest_of_checkpoint, digest_of_new_run
 from resattn.net.errors import NetError
@@ -28,7 +33,7 @@ from resattn.training.origin import PHASES
 from resattn.training.resolve import resolve
 from resattn.training.run_data import open_data
 
-_MAY_CHANGE = ("data", "device", "workers", "log_dir", "fused")  # the data goes by its fingerprints
+_MAY_CHANGE = ("data", "validate_on", "device", "workers", "log_dir", "fused")  # the data goes by its fingerprints
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ def plan(grid: GridFile, folder: Path, is_launched: bool = False) -> list[GridRu
     for name, options in grid.variants.items():
         try:
             config = configure(Config, grid.config, overlay(Config, grid.shared, options))
+            config = with_validation_split(config, folder)
             dataset = open_data(config)
             if grid.equal_cost:
                 if is_launched and not config.steps:
@@ -90,9 +96,6 @@ def run_grid(runs: Sequence[GridRun], launcher: Sequence[str]) -> list[GridRun]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for run in runs:
         _refuse_another_run(run)
-    has_new_runs = not all(list_checkpoints(run.folder) for run in runs)
-    if has_new_runs and any(has_earlier_split(run.dataset, run.folder) for run in runs):
-        raise EngineError(f"{runs[0].folder.parent}: {EARLIER_SPLIT}, or list only the runs that have begun")
     failed = []
     for number, run in enumerate(runs, 1):
         run.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -132,7 +135,7 @@ def _refuse_another_run(run: GridRun) -> None:
         was, now = (known[name].show(each) for each in (stored.get(name, known[name].default), value))
         if name not in _MAY_CHANGE and was != now:
             changes.append(f"{known[name].flag} was {was} and is {now}")
-    if not is_same_data(run.dataset, info) and not has_earlier_split(run.dataset, run.folder):
+    if not is_same_data(run.dataset, info):
         changes.append("the data (--data) has changed")
     if digest_of_checkpoint(last) != run.graph:
         changes.append("the net's graph (--model) has changed, or a loss of your own, or the teacher")

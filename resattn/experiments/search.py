@@ -19,7 +19,12 @@ from resattn.config.parsing import overlay, read_by_option, to_dict, to_yaml
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.experiments.trial import EARLIER_SPLIT, TrialError, has_earlier_split, is_same_data, run_trial
+from resattn.experiments.trial import (
+    TrialError,
+    is_same_data,
+    run_trial,
+    with_validation_split,
+)
 from resattn.loop.graph_digest import digest_of_checkpoint, digest_of_new_run
 from resattn.loop.monitor import Monitor
 from resattn.outputs import check_outputs, record_checksum, write_output
@@ -28,7 +33,8 @@ from resattn.training.origin import INHERITED
 from resattn.training.resolve import resolve
 from resattn.training.run_data import open_data
 
-_FIXED = ("save_dir", "log_dir", "resume", "monitor")
+_FIXED = ("save_dir", "log_dir", "resume", "monitor", "validate_on")
+_MAY_CHANGE = ("device", "workers", "validate_on")  # the split goes by its fingerprint
 BEST = "best.yaml"
 
 
@@ -74,6 +80,7 @@ class Search:
 
     @staticmethod
     def of(config: Config, space: dict[str, Distribution], folder: Path, launcher: list[str]) -> "Search":
+        config = with_validation_split(config, folder)
         config, spec = resolve(config, open_data(config), Cluster(mx.cpu()))
         metrics = build_metrics(config, spec.objective)
         return Search(config, space, folder, launcher, Monitor(metrics, config))
@@ -90,7 +97,7 @@ class Search:
             with self._lock():
                 self._fail_abandoned(study)
                 is_full = sum(trial.state != optuna.trial.TrialState.WAITING for trial in study.trials) >= trials
-                self._require_same_nets_and_data(study, is_full)
+                self._require_same_nets_and_data(study)
                 if is_full:
                     break
                 trial = study.ask(self.space)
@@ -136,7 +143,7 @@ class Search:
         )
         stored = study.user_attrs
         space = {name: optuna.distributions.distribution_to_json(each) for name, each in self.space.items()}
-        options = {name: value for name, value in to_dict(self.base).items() if name not in ("device", "workers")}
+        options = {name: value for name, value in to_dict(self.base).items() if name not in _MAY_CHANGE}
         # Release 1.0 stored these as they were typed, and not as the data and the initial weights resolve them.
         resolved = [
             name for name in INHERITED if not self.base.is_given(name) and "task" not in stored.get("--config", {})
@@ -152,7 +159,7 @@ class Search:
                 raise EngineError(f"searching {each.flag} has no effect without {each.requirement()}")
         return study
 
-    def _require_same_nets_and_data(self, study: optuna.Study, is_full: bool) -> None:
+    def _require_same_nets_and_data(self, study: optuna.Study) -> None:
         """The options only name the net's file and the records, and either may be edited between two trials."""
         known = study.user_attrs.get("identities", {})
         for trial in study.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
@@ -170,12 +177,8 @@ class Search:
                 spec.architecture, spec.transform.size, config.loss, dataset.teacher_digest
             ):
                 raise EngineError(f"{self.folder}: the graph of {config.model} has changed; choose another --study")
-            if is_same_data(dataset, before):
-                continue
-            if not has_earlier_split(dataset, self.folder / f"trial-{before['trial']}"):
+            if not is_same_data(dataset, before):
                 raise EngineError(f"{self.folder}: the data in {config.data} has changed; choose another --study")
-            if not is_full:
-                raise EngineError(f"{self.folder}: {EARLIER_SPLIT}")
 
     def _fail_abandoned(self, study: optuna.Study) -> None:
         """A running trial whose lock is free has lost its process."""

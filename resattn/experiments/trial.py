@@ -5,25 +5,57 @@ import subprocess
 import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
 from resattn.config.parsing import to_yaml
 from resattn.config.train_config import Config
-from resattn.data.dataset import Dataset
+from resattn.config.yaml_file import read_pairs
+from resattn.data.dataset import Dataset, open_dataset
+from resattn.data.record_files import find_records
+from resattn.data.splits.held_out_file import write_held_out
 from resattn.launch.leftovers import end_with_parent
 from resattn.metrics_file import METRICS
+from resattn.objectives.registry import FORMS
 from resattn.training.held_out import as_trained
 
 OPTIONS_FILE = "trial.yaml"
-EARLIER_SPLIT = (
-    "its runs held out other images than a new run would, so scores would not compare; choose another --study"
-)
 
 
 class TrialError(Exception):
     """This trial failed, and the others go on."""
+
+
+def with_validation_split(config: Config, study: Path) -> Config:
+    """Trials that choose by the test split would spoil it, so they hold out training images instead.
+
+    A study goes on with the split that it began on, or its scores would not compare.
+    """
+    splits = find_records(config.data)[2]
+    if config.validate_on != "auto" or "val" in splits:
+        return config
+    if "test" not in splits:
+        return _with_earlier_tenth(config, study)
+    earlier = [dict(read_pairs(path)).get("validate_on") for path in study.glob(f"*/{OPTIONS_FILE}")]
+    return config if earlier and "train" not in earlier else replace(config, validate_on="train")
+
+
+def _with_earlier_tenth(config: Config, study: Path) -> Config:
+    """Runs from before --validate-on drew their tenth without regard to related images."""
+    for last in (find_checkpoint(run, "last") for run in sorted(study.glob("*")) if list_checkpoints(run)):
+        options = peek_json(last).get("options", {})
+        has_same_history = all(options.get(name, "") == getattr(config, name) for name in ("init_from", "teacher"))
+        if not options or "validate_on" in options or not has_same_history:
+            continue
+        dataset = open_dataset(config.data, list(FORMS.values()), config.task.replace("auto", ""))
+        own = as_trained(dataset, read_checkpoint(last))
+        if own and own.held_out is not None:
+            path = (study / f"held-out-{last.parent.parent.name}.txt").absolute()
+            write_held_out(path, own.split("train"), own.held_out)
+            return replace(config, validate_on=str(path))
+    return config
 
 
 def is_same_data(dataset: Dataset, info: dict[str, Any]) -> bool:
@@ -32,18 +64,6 @@ def is_same_data(dataset: Dataset, info: dict[str, Any]) -> bool:
     if not {split.fingerprint() for split in splits} <= {*info["identity"].values()}:
         return False
     return not contents or contents == {split.digest() for split in splits}
-
-
-def has_earlier_split(dataset: Dataset, run: Path) -> bool:
-    """Whether the run had these very records, and held out other images of them than a new run would."""
-    if not list_checkpoints(run):
-        return False
-    last = find_checkpoint(run, "last")
-    info = peek_json(last)
-    if not info or is_same_data(dataset, info):
-        return False
-    own = as_trained(dataset, read_checkpoint(last))
-    return own is not None and is_same_data(own, info)
 
 
 def run_trial(

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.hashing import hashes_of
-from resattn.data.splitting import with_copies
 from resattn.inference.evaluation import Evaluation
 from resattn.plots.canvas import COLOURS, new_figure, save, styled
 from resattn.score import Score, score_of_rows
@@ -36,7 +34,7 @@ class Coverage:
         if result.unknown is None or result.unknown.all():
             return Coverage(metric.name, curves, float(result.unknown is None), None)
         answered = ~result.unknown
-        groups = with_copies(result.split.groups, hashes_of(result.split))[answered]
+        groups = result.groups[answered]
         return Coverage(metric.name, curves, answered.mean(), score_of_rows(metric, rows[answered], groups))
 
     def table(self) -> list[tuple[float, ...]]:

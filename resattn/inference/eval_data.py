@@ -13,9 +13,10 @@ from resattn.data.errors import DataError
 from resattn.data.manifest import read_manifest
 from resattn.data.record_files import find_records
 from resattn.data.record_writer import usable_cores
-from resattn.data.seen import SeenImages
 from resattn.data.sources.named import NAMES
 from resattn.data.split import Split
+from resattn.data.splits.related import Images
+from resattn.data.splits.seen import SeenImages
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.inference.eval_sources import Reading, as_model_names, pack_temporarily, why_unscorable
@@ -87,6 +88,26 @@ def seen_in(model: TrainedModel, chosen: Chosen, cluster: Cluster) -> tuple[Chos
     if is_repacked(chosen) and split.groups is not None:
         seen = np.isin(split.groups, split.groups[seen])
     return chosen._replace(split=split), seen, known.is_complete
+
+
+def related_to_training(model: TrainedModel, chosen: Chosen) -> np.ndarray:
+    """Mark the images that closely resemble the run's training images, if its records are still there."""
+    if model.checkpoint:
+        with suppress(DataError, EngineError, OSError):
+            both = open_training_split(model, chosen.dataset), chosen
+            labels = np.concatenate([model.objective.renumber(each.split.labels, each.numbers) for each in both])
+            return Images.of(*(each.split for each in both), labels=labels).related_to_first(len(both[0].split))
+    return np.zeros(len(chosen.split), bool)
+
+
+def chose_checkpoint(model: TrainedModel, split: Split) -> bool:
+    """Whether the model is its run's best, of several that were validated on this split."""
+    run, options = model.info.get("run"), model.info["options"]
+    if not (model.checkpoint and has_fingerprint(model.info, VALIDATION_DATA, split) and isinstance(run, dict)):
+        return False
+    periods = options.get("val_period", 1) * run["steps_per_epoch"], options.get("val_steps", 0)
+    has_several = any(0 < period < run["total_steps"] for period in periods) or options.get("val_first")
+    return bool(has_several and run["total_steps"] and run["best_checkpoint"] == model.path.name)
 
 
 def is_repacked(chosen: Chosen) -> bool:

@@ -4,6 +4,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,15 +12,15 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from resattn.data.dataset import HELD_OUT
-from resattn.data.hashing import hashes_of
 from resattn.data.images import as_viewed, open_image
 from resattn.data.loader import DaliLoader
 from resattn.data.sampling import shard
 from resattn.data.split import Split
-from resattn.data.splitting import with_copies
+from resattn.data.splits.related import Images
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.inference.eval_data import Chosen, is_repacked, open_split, seen_in
+from resattn.inference.closing_score import Candidate, ClosingScore
+from resattn.inference.eval_data import Chosen, chose_checkpoint, is_repacked, open_split, related_to_training, seen_in
 from resattn.inference.eval_sources import WHOLE, Reading
 from resattn.inference.other_classes import OtherClasses, predict_other_classes
 from resattn.inference.predictions import has_uncertainty, uncertainty
@@ -27,11 +28,12 @@ from resattn.inference.trained_model import TrainedModel
 from resattn.loop.metric_accumulator import MetricAccumulator, pack_arrays, run_batches, unpack_arrays
 from resattn.loop.task import Batch, Network, Progress, forward
 from resattn.objectives.objective import Assessment, Objective
-from resattn.score import Score, held_out_note, score_of_rows
+from resattn.score import SEEN_TOO, Score, held_out_note, score_of_rows
 from resattn.training.loaders import make_loader, validation_batches
 
 _LOGITS_AT_A_TIME = 2_000_000
 _MOST_EMPTY_ROWS = 20
+_CHOSE_THE_CHECKPOINT = "These images chose the run's best checkpoint, so their score is somewhat optimistic."
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,11 @@ class Evaluation:
     objective: Objective = field(repr=False)
     loader: DaliLoader = field(repr=False)
     score: Score  # the first metric, with its interval
-    seen: np.ndarray = field(repr=False)  # for each image, whether the model was trained on it or on a copy
+    seen: np.ndarray = field(repr=False)  # for each image, whether the model was trained on it, a copy or its group
+    groups: np.ndarray = field(repr=False)  # of related images
+    imbalance_note: str
+    model: TrainedModel = field(repr=False)
+    chosen: Chosen = field(repr=False)
     score_rows: np.ndarray = field(repr=False)  # what the first metric measured of each image
     uncertainty: np.ndarray | None = field(repr=False)  # real numbers have none
     unknown_scores: np.ndarray | None = field(repr=False)  # if the model has a threshold
@@ -52,6 +58,7 @@ class Evaluation:
     is_held_out: bool = False  # the model is known to have seen none of these images
     left_out: int = 0  # images that it has seen
     as_given: "Evaluation | None" = field(default=None, repr=False)  # with those
+    is_mirrored: bool = False  # by test-time augmentation
 
     @property
     def subject(self) -> str:
@@ -66,8 +73,30 @@ class Evaluation:
     def note(self) -> str:
         """Whether the model has seen any of the images, as a sentence."""
         if self.seen.any():
-            return f"Not held out: the model was trained on {self.seen.sum()} of these images, or on copies of them."
-        return held_out_note(self.left_out, self.as_given.score if self.as_given else None, self.is_held_out)
+            return f"Not held out: the model was trained on {self.seen.sum()} of these images, {SEEN_TOO}."
+        note = held_out_note(self.left_out, self.as_given.score if self.as_given else None, self.is_held_out)
+        return f"{note} {_CHOSE_THE_CHECKPOINT}".strip() if self.chose_checkpoint else note
+
+    @property
+    def chose_checkpoint(self) -> bool:
+        """Whether the run picked this checkpoint for its score on these images."""
+        return chose_checkpoint(self.model, self.chosen.split)
+
+    @cached_property
+    def closing(self) -> ClosingScore:
+        """The score to believe. Only `fit` has out-of-fold predictions, so on its own split its score stands."""
+        may_be_fits = self.model.checkpoint and not (self.is_mirrored or self.model.bfloat16)
+        if may_be_fits and (stored := ClosingScore.read(self.model.score_path, self.chosen.split, self.objective)):
+            return stored
+        whole = Candidate(self.subject, self.score, [self.imbalance_note] if self.imbalance_note else [])
+        if self.seen.any():
+            return ClosingScore.of(replace(whole, images=f"{self.subject}, which are not held out"))
+        related = related_to_training(self.model, self.chosen._replace(split=self.split))
+        unrelated = None
+        if related.any() and not related.all():
+            score = score_of_rows(self.score.metric, self.score_rows[~related], self.groups[~related])
+            unrelated = Candidate(f"{score.images} unrelated images", score)
+        return ClosingScore.of(whole, int(related.sum()), unrelated)
 
     @property
     def unknown(self) -> np.ndarray | None:
@@ -187,7 +216,7 @@ class _Outputs:
     """One pass of a model over a split. The logits wait on disk, since they may fill gigabytes."""
 
     def __init__(self, model: TrainedModel, cluster: Cluster, chosen: Chosen, mirror: bool, spill: IO[bytes]) -> None:
-        self._cluster, self._chosen, self._spill = cluster, chosen, spill
+        self._model, self._cluster, self._chosen, self._mirror, self._spill = model, cluster, chosen, mirror, spill
         self._objective = objective = model.objective
         self._labels = objective.renumber(chosen.split.labels, chosen.numbers)
         self._headline = objective.metric(objective.metric_names[0])
@@ -231,7 +260,7 @@ class _Outputs:
                 targets = objective.targets(self._labels[wanted])
                 accumulator.add_arrays((logits[included[positions]],), (targets,), self._columns["losses"][wanted])
             self._cluster.note_progress()
-        values = accumulator.result(self._cluster)
+        values, groups = accumulator.result(self._cluster), Images.of(split).groups
         return Evaluation(
             split_name=self._chosen.name,
             split=split,
@@ -240,8 +269,13 @@ class _Outputs:
             assessment=objective.assess(kept, labels),
             objective=objective,
             loader=self._loader,
-            score=score_of_rows(self._headline, headline, with_copies(split.groups, hashes_of(split))),
+            score=score_of_rows(self._headline, headline, groups),
             seen=seen[included],
+            groups=groups,
+            imbalance_note=objective.imbalance_note(kept, labels),
+            model=self._model,
+            chosen=self._chosen,
+            is_mirrored=self._mirror,
             score_rows=headline,
             uncertainty=columns.get("uncertainty"),
             unknown_scores=columns.get("unknown_scores"),

@@ -51,7 +51,7 @@ def write_report(model: TrainedModel, result: Evaluation, data: str, mistakes: i
             "Model": printable(str(model.path)),
         },
         figures={name: result.values[name] for name in result.figures()},
-        score=result.score,
+        closing=list(map(printable, result.closing.lines)),
         note=result.note,
         curves=_curves(run if (run / METRICS).exists() else model.path),
         noun=objective.form.noun,

@@ -69,11 +69,19 @@ class Detector:
     images: int  # held-out ones, which set the threshold
 
     @staticmethod
-    def of(statistics: ClassStatistics, distances: np.ndarray, margins: np.ndarray, fraction: float) -> "Detector":
-        """`distances` and `margins` are of images that neither the net nor the statistics behind them have seen."""
+    def of(
+        statistics: ClassStatistics, distances: np.ndarray, margins: np.ndarray, fraction: float, groups: int
+    ) -> "Detector":
+        """`distances` and `margins` are of images that neither the net nor the statistics behind them have seen.
+
+        Few `groups` of related images make the threshold uncertain. It then errs high, so that it seldom flags more
+        than twice `fraction`.
+        """
+        twice = min(2 * fraction, 1)
+        cautious = np.clip(twice - 1.96 * math.sqrt(twice * (1 - twice) / groups), 0, fraction)
         weight = float(_MARGIN_WEIGHT * distances.std() / margins.std()) if np.ptp(margins) else 0.0
         # A new image exceeds the k-th highest of n scores with probability k / (n + 1), which is Weibull's rule.
-        threshold = np.quantile(distances - weight * margins, 1 - fraction, method="weibull")
+        threshold = np.quantile(distances - weight * margins, 1 - cautious, method="weibull")
         return Detector(statistics, weight, float(threshold), fraction, len(distances))
 
     def scores(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:

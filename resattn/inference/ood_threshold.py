@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.hashing import hashes_of
 from resattn.data.remarks import counted
-from resattn.data.seen import SeenImages
+from resattn.data.splits.related import Images
+from resattn.data.splits.seen import SeenImages
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.inference.eval_data import Chosen, open_split, open_training_split, seen_in
+from resattn.inference.eval_data import Chosen, open_split, open_training_split, related_to_training, seen_in
 from resattn.inference.eval_sources import Reading
 from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
 from resattn.inference.ood_file import VERB, wanted_fraction
@@ -43,15 +43,18 @@ def set_threshold(
     chosen = open_split(model, data, split_name, reading or Reading())
     chosen, seen, is_complete = seen_in(model, chosen, cluster)
     held_out = chosen.subset(~seen & ~chosen.is_of_other_class)
-    if len(held_out.split) < fewest_held_out(fraction):
+    if len(held_out.split):  # relatives of training images look more familiar than new images will
+        held_out = held_out.subset(~related_to_training(model, held_out))
+    independent = Images.of(held_out.split).groups.max() + 1 if len(held_out.split) else 0
+    if independent < fewest_held_out(fraction):
         raise TooFewImagesError(
-            f"{chosen.dataset.prefix}: it has {counted(len(held_out.split), 'held-out image')}, and flagging "
+            f"{chosen.dataset.prefix}: it has {counted(independent, 'independent held-out image')}, and flagging "
             f"{100 * fraction:g}% takes {fewest_held_out(fraction)}; give `resattn {VERB}` more with --data"
         )
     if not is_complete:
         print(f"warning: {held_out_note(0, None, is_known=False)}", file=sys.stderr)
     training = open_training_split(model, chosen.dataset)
-    training = training.subset(~SeenImages(hashes_of(held_out.split)).among(training.split))
+    training = training.subset(~SeenImages.of(held_out.split).among(training.split))
     if not len(training.split):
         raise EngineError(f"{training.dataset.prefix}: it no longer holds the run's training images")
     strata = training.split.strata
@@ -62,7 +65,7 @@ def set_threshold(
     for logits, features in _outputs(model, held_out, cluster):
         distances.append(statistics.distances(features))
         margins.append(margins_of(model.objective, logits))
-    detector = Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction)
+    detector = Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction, independent)
     model.store_detector(detector)
     return detector
 

@@ -18,6 +18,7 @@ from resattn.data.images import Storage, StoredImage
 from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
 from resattn.errors import EngineError
+from resattn.inference.closing_score import score_path
 from resattn.inference.image_files import AnyImage, stored
 from resattn.inference.ood import Detector
 from resattn.inference.ood_file import detector_path, read_detector, write_detector
@@ -113,6 +114,10 @@ class TrainedModel:
     @cached_property
     def detector_path(self) -> Path:
         return detector_path(run_of(self.path), self._weights)
+
+    @cached_property
+    def score_path(self) -> Path:
+        return score_path(run_of(self.path), self._weights)
 
     def store_detector(self, detector: Detector) -> None:
         write_detector(self.detector_path, detector)

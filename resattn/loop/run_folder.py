@@ -221,7 +221,8 @@ class RunFolder:
 def is_run_file(path: Path) -> bool:
     """Whether a run writes a file of this name into its folder."""
     names = STORE, RUN_FILE, METRICS, CONFIG, SECOND_CONFIG, *_LINKS
-    return path.name in names or path.name.startswith("events.out.tfevents.") or path.match("unknown-*.safetensors")
+    patterns = "events.out.tfevents.*", "unknown-*.safetensors", "score-*.json"
+    return path.name in names or any(map(path.match, patterns))
 
 
 def resumed_checkpoint(settings: Settings) -> Path | None:

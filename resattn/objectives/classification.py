@@ -18,6 +18,9 @@ from resattn.objectives.criterion import focal
 from resattn.objectives.objective import Assessment, Objective
 from resattn.objectives.predictor import Tensor
 
+_IMBALANCE = 3  # the largest class has at least so many times a rare one's images
+_RARE_CLASSES_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Classification(Objective):
@@ -101,6 +104,23 @@ class Classification(Objective):
 
     def assess(self, kept: np.ndarray, labels: np.ndarray) -> Assessment:
         return self._assess(labels, kept[:, 0].astype(int), confidence=kept[:, 1], severity=kept[:, 1])
+
+    def rare_classes(self, labels: np.ndarray) -> np.ndarray:
+        counts = np.bincount(labels)
+        order = np.argsort(counts, kind="stable")
+        return order[(counts[order] > 0) & (counts[order] * _IMBALANCE <= counts.max())]
+
+    def imbalance_note(self, kept: np.ndarray, labels: np.ndarray) -> str:
+        if not len(rare := self.rare_classes(labels)):
+            return ""
+        rows, largest = self.assess(kept, labels).table, np.bincount(labels).argmax()
+        recalls = [
+            f"{row['class']} {row['recall']:.2f} ({round(row['recall'] * row['images'])} of {row['images']})"
+            for row in (rows[each] for each in rare[:_RARE_CLASSES_SHOWN])
+        ]
+        more = f", and {len(rare) - len(recalls)} more" if len(rare) > len(recalls) else ""
+        baseline = f"Always answering {self.names[largest]} scores accuracy {np.mean(labels == largest):.4f}"
+        return f"{baseline}. Recall of the rare classes: {', '.join(recalls)}{more}."
 
     def calibration(self, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         return {"temperature": self._best_temperature(logits, targets)} if "temperature" in self.options else {}

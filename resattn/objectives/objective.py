@@ -58,6 +58,14 @@ class Objective(Criterion):
     @abstractmethod
     def assess(self, kept: np.ndarray, labels: np.ndarray) -> Assessment: ...
 
+    def rare_classes(self, labels: np.ndarray) -> np.ndarray:
+        """The labels that the first metric all but ignores, the rarest first."""
+        return np.zeros(0, int)
+
+    def imbalance_note(self, kept: np.ndarray, labels: np.ndarray) -> str:
+        """What the first metric hides, if some classes are rare."""
+        return ""
+
     def doubts(self, held_out: Assessment) -> np.ndarray:
         """Which labels these predictions, by a model that never saw the images, call into question."""
         return held_out.wrongness > 0

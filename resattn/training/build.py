@@ -6,9 +6,8 @@ from mxnet.gluon import HybridBlock
 from resattn.checkpoint import GRAPH, IMAGES
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
-from resattn.data.hashing import hashes_of
 from resattn.data.pipeline import Augmentation
-from resattn.data.seen import SeenImages
+from resattn.data.splits.seen import SeenImages
 from resattn.loop.graph_digest import digest_of_code
 from resattn.loop.run_info import RunInfo
 from resattn.metric import Metric
@@ -68,7 +67,7 @@ def describe_run(
     seen = dataset.seen_before | dataset.seen_by_teacher
     if config.takes_steps or config.probe:
         for split in filter(None, [training, dataset.unlabelled]):
-            seen |= SeenImages(hashes_of(split))
+            seen |= SeenImages.of(split)
     files = {GRAPH: dump_graph(net)} if spec.architecture.entry.from_file else {}
     is_unsure = dataset.needs_held_out and not seen.is_complete
     source = "of train; the initial weights or the teacher may have seen them" if is_unsure else dataset.validation_name

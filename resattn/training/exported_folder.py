@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from resattn.checkpoint import IMAGES, INFO, STORE, WEIGHTS, Checkpoint, find_checkpoint, peek_json, read_checkpoint
-from resattn.data.seen import SeenImages
+from resattn.data.splits.seen import SeenImages
 from resattn.errors import EngineError
 from resattn.net.errors import NetError
 from resattn.net.params import dump_arrays

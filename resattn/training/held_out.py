@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from resattn.checkpoint import IMAGES, Checkpoint, find_checkpoint, read_checkpoint
-from resattn.data.dataset import HELD_OUT_FRACTION, Dataset, open_dataset
+from resattn.data.dataset import HELD_OUT, HELD_OUT_FRACTION, Dataset, open_dataset
 from resattn.data.errors import DataError
-from resattn.data.hashing import ROW_LENGTH, hash_rows, hashes_of, with_hash_rows
 from resattn.data.sampling import shard
-from resattn.data.seen import SeenImages
 from resattn.data.split import Split
-from resattn.data.splitting import hold_out_by_position
+from resattn.data.splits.drawing import hold_out_by_position
+from resattn.data.splits.hashes import ROW_LENGTH, hash_rows, with_hash_rows
+from resattn.data.splits.seen import SeenImages
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.loop.metric_accumulator import pack_arrays, unpack_arrays
@@ -40,14 +40,13 @@ def seen_by(checkpoint: Checkpoint, nearby: Sequence[Dataset] = (), depth: int =
 
 def _listed_or_traced(checkpoint: Checkpoint, nearby: Sequence[Dataset], depth: int) -> SeenImages:
     if IMAGES in checkpoint.files:
-        arrays = unpack_arrays(checkpoint.files[IMAGES])
-        return SeenImages(arrays["hashes"], bool(arrays["is_complete"]))
+        return SeenImages.from_arrays(unpack_arrays(checkpoint.files[IMAGES]))
     info, seen = checkpoint.info, SeenImages(is_complete=False)
     candidates = list(nearby)
     with suppress(DataError, OSError, KeyError):
         candidates.append(open_dataset(info["data"], list(FORMS.values())))
     if dataset := next(filter(None, (as_trained(each, checkpoint) for each in candidates)), None):
-        seen = SeenImages(hashes_of(dataset.for_training()[0]))
+        seen = SeenImages.of(dataset.for_training()[0])
     if parent := info["options"].get("init_from"):
         with suppress(EngineError, OSError):
             if depth < _MOST_ANCESTORS:
@@ -59,6 +58,9 @@ def _listed_or_traced(checkpoint: Checkpoint, nearby: Sequence[Dataset], depth: 
 def as_trained(dataset: Dataset, checkpoint: Checkpoint) -> Dataset | None:
     """The set with the checkpoint's own split and channel order, if these are the records that it was trained on."""
     if not (train := dataset.splits.get("train")):
+        return None
+    dataset = replace(dataset, validate_on=checkpoint.info["options"].get("validate_on", "auto"))
+    if dataset.validation_name not in (HELD_OUT, *dataset.splits):
         return None
     if dataset.needs_held_out:
         if IMAGES in checkpoint.files:

@@ -16,9 +16,10 @@ from resattn.net.pretrained_trunk import OMITTED_UNIT
 from resattn.net.weights import load_matching, load_pretrained, read_weights_file
 from resattn.training.exported_folder import read_source
 from resattn.training.features import Features
+from resattn.training.loss import probe_weights
 from resattn.training.model_spec import ModelSpec
 from resattn.training.origin import is_weights_file
-from resattn.training.probe import Probe, dense_head
+from resattn.training.probe import Probe, dense_head, weighted
 from resattn.training.resolve import keeps_head
 from resattn.training.train_batches import TrainBatches
 
@@ -30,7 +31,7 @@ def set_initial_weights(
         note = load_backbone(net, config, spec)
         if config.probe:
             features = Features(net, spec.architecture, train_data.loader, cluster, config.fused, bool(config.bfloat16))
-            _set_probe(net, config.probe, train_data, features)
+            _set_probe(net, config, train_data, features)
         return note
     if special := spec.architecture.data_dependent_init:
         sample = train_data.split.subset(np.array(train_data.split.spread(special.images)))
@@ -68,8 +69,9 @@ def start_from(net: Block, name: str, config: Config | None = None, spec: ModelS
     return f"{source.path}: {loaded}{why}"
 
 
-def _set_probe(net: Block, penalty: float, train_data: TrainBatches, features: Features) -> None:
+def _set_probe(net: Block, config: Config, train_data: TrainBatches, features: Features) -> None:
     parameters, objective = dense_head(net), train_data.objective
-    probe = Probe(features.of(train_data.images), train_data.plain_targets(), objective, len(parameters) == 2)
-    for parameter, values in zip(parameters, vars(probe.fit(penalty)).values(), strict=False):
+    targets = weighted(train_data.plain_targets(), probe_weights(config, objective, train_data.split))
+    probe = Probe(features.of(train_data.images), targets, objective, len(parameters) == 2)
+    for parameter, values in zip(parameters, vars(probe.fit(config.probe)).values(), strict=False):
         parameter.data()[:] = values.astype(parameter.dtype)

@@ -51,7 +51,16 @@ def build_loss(
     function = load_loss_function(config.loss)
     if function and objective.form.task == "multilabel" and np.any(split.labels == UNKNOWN_TAG):
         raise EngineError(f"--loss {config.loss}: {config.data} has unknown tags, which only built-in losses skip")
-    weights = balancing_weights(config.loss_weighting, config.balance_decay, split, len(objective.names))
+    return TrainingLoss(objective, cluster, label_smoothing, loss_weights(config, objective, split), function)
+
+
+def loss_weights(config: Config, objective: Criterion, split: Split) -> ClassWeights | None:
     if config.class_weights:
-        weights = lambda epoch: np.array(config.class_weights)  # noqa: E731
-    return TrainingLoss(objective, cluster, label_smoothing, weights, function)
+        return lambda epoch: np.array(config.class_weights)
+    return balancing_weights(config.loss_weighting, config.balance_decay, split, len(objective.names))
+
+
+def probe_weights(config: Config, objective: Criterion, split: Split) -> np.ndarray | None:
+    """A linear probe weighs the classes as the first epoch does."""
+    weights = loss_weights(config, objective, split)
+    return weights(0) if weights else None

@@ -72,6 +72,14 @@ class Probe:
         return losses.mean(dtype=np.float64), self._points.T @ slopes / len(losses)
 
 
+def weighted(targets: np.ndarray, class_weights: np.ndarray | None) -> np.ndarray:
+    """The losses of classes are linear in their targets. The mean weight is 1, so a penalty keeps its meaning."""
+    if class_weights is None:
+        return targets
+    scaled = targets * class_weights.astype(np.float32)
+    return scaled * (len(scaled) / scaled.sum())
+
+
 def has_dense_head(net: Block) -> bool:
     graph = trace(net)
     operators = [graph.nodes[number].op for number in graph.head().nodes]

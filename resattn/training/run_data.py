@@ -12,9 +12,12 @@ import numpy as np
 from resattn.checkpoint import WEIGHTS, Checkpoint, DamagedError, find_checkpoint, list_checkpoints, read_checkpoint
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset, open_dataset
-from resattn.data.hashing import hashes_of
 from resattn.data.record_writer import usable_cores
-from resattn.data.seen import SeenImages
+from resattn.data.splits.copies import has_copy
+from resattn.data.splits.hashes import hashes_of
+from resattn.data.splits.held_out_file import read_held_out
+from resattn.data.splits.related import Images
+from resattn.data.splits.seen import SeenImages
 from resattn.data.unlabelled import pack_unlabelled
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
@@ -29,9 +32,8 @@ def open_data(config: Config, cluster: Cluster | None = None) -> Dataset:
     """Only rank 0 reads checkpoints, so `seen_before` is empty on the others."""
     cluster = cluster or Cluster(mx.cpu())
     dataset = open_dataset(config.data, list(FORMS.values()), "" if config.task == "auto" else config.task)
-    dataset = replace(
-        dataset, splits=dataset.splits | {"train": hashed(dataset.split("train"), cluster, TRAINING_DATA)}
-    )
+    train = hashed(dataset.split("train"), cluster, TRAINING_DATA)
+    dataset = replace(dataset, splits=dataset.splits | {"train": train}, validate_on=config.validate_on)
     if config.teacher:
         dataset = _with_teacher(dataset, config, cluster)
     if cluster.rank == 0:
@@ -55,8 +57,9 @@ def _with_teacher(dataset: Dataset, config: Config, cluster: Cluster) -> Dataset
         processes = usable_cores() if cluster.size == 1 else 1  # BytePS does not survive a fork
         found = pack_unlabelled(Path(config.unlabelled), dataset.storage, processes, cluster.note_progress)
         found = hashed(found, cluster, "the unlabelled images")
-        labelled = [hashes_of(hashed(split, cluster, name)) for name, split in dataset.splits.items()]
-        unlabelled = found.subset(np.flatnonzero(~SeenImages(np.concatenate(labelled)).among(found)))
+        labelled = Images.of(*(hashed(split, cluster, name) for name, split in dataset.splits.items()))
+        is_copy = has_copy(hashes_of(found), labelled.hashes, labelled.copy_radius)
+        unlabelled = found.subset(np.flatnonzero(~is_copy))
         digest.update(hashes_of(unlabelled).tobytes())
         copies = len(found) - len(unlabelled)
         note += f", with {len(unlabelled)} unlabelled images; left out: {copies} copies of labelled or held-out images"
@@ -72,7 +75,8 @@ def _with_teacher(dataset: Dataset, config: Config, cluster: Cluster) -> Dataset
 
 def _with_history(dataset: Dataset, config: Config) -> Dataset:
     if resumed := _resumed(config):
-        if own := as_trained(dataset, resumed):
+        own = as_trained(dataset, resumed)
+        if own and own.validation_name == dataset.validation_name:
             if not resumed.info.get("converts_originals"):
                 own = own.without_conversion()
             return replace(own, seen_before=seen_by(resumed, [dataset]))
@@ -83,7 +87,15 @@ def _with_history(dataset: Dataset, config: Config) -> Dataset:
         dataset = replace(dataset, seen_before=seen_by(read_source(config.init_from), [dataset]))
     elif config.pretrained:
         dataset = replace(dataset, seen_before=seen_by_export(config.pretrained))
-    return replace(dataset.with_channel_order(), held_out=dataset.draw_held_out() if dataset.needs_held_out else None)
+    return replace(dataset.with_channel_order(), held_out=_held_out(dataset))
+
+
+def _held_out(dataset: Dataset) -> np.ndarray | None:
+    if not dataset.needs_held_out:
+        return None
+    if dataset.validate_on in ("auto", "train"):
+        return dataset.draw_held_out()
+    return read_held_out(Path(dataset.validate_on), dataset.split("train"))
 
 
 def _resumed(config: Config) -> Checkpoint | None:

@@ -20,12 +20,12 @@ from support import LEARN, PLAIN, TINY, encoded, log_of, outcome, photo, records
 import resattn
 from resattn.autofit.fine_tuning import Trial
 from resattn.autofit.outliers import outlier_scores
-from resattn.data.duplicates import group_copies, perceptual_hash
+from resattn.data.splits.copies import copy_radius, group_copies
+from resattn.data.splits.hashes import perceptual_hash
 from resattn.launch.protocol import STOPPED
 from resattn.objectives.classification import Classification
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.regression import Regression
-from resattn.score import score
 from resattn.tools.__main__ import run
 from resattn.training.build import build_augmentation
 from resattn.training.probe import Probe
@@ -73,14 +73,6 @@ def test_calibration_finds_the_temperature_and_a_threshold_for_a_timid_tag(rando
         f1_score(truth, said, average="macro")
     )
     assert f1_score(truth[:, 0], said[:, 0]) > f1_score(truth[:, 0], timid[:, 0] > 0) + 0.3
-
-
-def test_an_interval_is_wilsons_for_a_share_and_wider_where_images_come_in_groups():
-    targets = ABC.targets(np.zeros(100, int))
-    logits = ABC.targets(1 * (np.arange(100) >= 90))
-    alone, grouped = (score(ABC.metric("accuracy"), logits, targets, groups) for groups in (None, np.arange(100) // 10))
-    assert (alone.value, *alone.interval) == pytest.approx((0.9, 0.8256, 0.9448), abs=1e-4)
-    assert grouped.interval[0] < 0.75
 
 
 @pytest.mark.learns
@@ -175,16 +167,20 @@ def test_resized_copies_are_found_and_so_is_an_outlier(random):
     files = [*map(encoded, images), encoded(images[4].resize((80, 60)), "JPEG", quality=60)]
     features = random.normal(5, 1, (31, 50))
     features[7] = random.normal(0, 5, 50)
-    copies = group_copies(np.stack(list(map(perceptual_hash, files))))
+    hashes = np.stack(list(map(perceptual_hash, files)))
+    copies = group_copies(hashes, copy_radius(hashes))
     assert len(set(copies)) == 30 and copies[30] == copies[4]
     assert np.flatnonzero(outlier_scores(features, copies) > 9).tolist() == [7]
 
 
 @pytest.mark.learns
-def test_fit_on_tiny_classes_warns_learns_them_and_keeps_off_a_packed_set(cli, refusal, backbone):
+def test_fit_on_tiny_classes_scores_out_of_fold_learns_them_and_keeps_off_a_packed_set(cli, refusal, backbone):
     write_shapes(Path("few"), [25, 4, 1], seed=0)
     printed = cli("fit", "few", "--init-from", backbone, "--new-head", "--data", "packed")
-    assert "validation has only 2 images and has no image of 1, 2" in printed.out + printed.err
+    assert (
+        "Score on 30 images, out of fold" in printed.out
+        and "Recall of the rare classes: 2 0.00 (0 of 1)" in printed.out
+    )
     cli("evaluate", "runs/few", "--split", "train", "--csv", "found.csv")
     rows = csv.DictReader(Path("found.csv").read_text().splitlines())
     assert {row["prediction"] for row in rows if row["truth"] == "1"} == {"1"}
@@ -204,12 +200,12 @@ def write_strips(random, folder, count):
 @pytest.mark.learns
 def test_fit_sees_the_edges_of_an_image_in_its_probe_and_in_fine_tuning(cli, backbone, monkeypatch, random):
     write_strips(random, "strips/train", 36)
-    write_strips(random, "strips/val", 24)
+    write_strips(random, "strips/val", 36)
     common = ["fit", "strips", "--init-from", backbone, "--form", "imagenet", "--model", "attention_mini"]
     printed = cli(*common).out
-    assert "The net sees each whole image, squashed to " in printed and "24 validation images: accuracy 1.0" in printed
+    assert "The net sees each whole image, squashed to " in printed and "36 validation images: accuracy 1.0" in printed
     printed = cli(*common, "--crop-mode", "center").out
-    assert "of each image, cropped to " in printed and "24 validation images: accuracy 0." in printed
+    assert "of each image, cropped to " in printed and "36 validation images: accuracy 0." in printed
     drawn = []
     monkeypatch.setattr("resattn.train_cifar.build_augmentation", lambda c: drawn.append(c) or build_augmentation(c))
     cli(*common, "--epochs", 1)
@@ -266,11 +262,9 @@ def test_audit_takes_a_precision(cli, shapes, backbone):
 
 def test_fit_takes_the_keywords_of_pack(backbone):
     write_shapes(Path("few"), [20, 20], seed=5)
-    assert resattn.fit("few", init_from=backbone, val_fraction=0.2).score.images == 8
-    assert (
-        resattn.fit("few", init_from=backbone, packing={"task": "classification", "val_fraction": 0.5}).score.images
-        == 20
-    )
+    assert "On 8 validation images" in resattn.fit("few", init_from=backbone, val_fraction=0.2).summary
+    packing = {"task": "classification", "val_fraction": 0.5}
+    assert "n 20 validation images" in resattn.fit("few", init_from=backbone, packing=packing).summary
     with pytest.raises(resattn.EngineError, match="did you mean val_fraction"):
         resattn.fit("few", val_split=0.2)
     with pytest.raises(resattn.EngineError, match="give --val-fraction to im2rec or fit"):

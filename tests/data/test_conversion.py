@@ -13,10 +13,9 @@ from support import TINY, encoded, outcome, photo, records, rewind, write_record
 
 import resattn
 from resattn.data.dataset import open_dataset
-from resattn.data.duplicates import perceptual_hash
-from resattn.data.hashing import hash_rows, with_hash_rows
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform
+from resattn.data.splits.hashes import hash_rows, perceptual_hash, with_hash_rows
 
 LOADER = DaliLoader(EvalTransform((24, 24), (0, 0, 0), (1, 1, 1)), 1, mx.cpu(), threads=1, stored_size=(24, 24))
 

@@ -127,7 +127,7 @@ def test_a_study_of_release_1_1_keeps_its_best_config_up_to_date(cli, refusal, s
     assert "it is not as `resattn tune` wrote it" in refusal(*command)
 
 
-def test_runs_on_the_tenth_of_release_1_1_are_kept_and_get_no_rivals_on_another(cli, refusal):
+def test_runs_on_the_tenth_of_release_1_1_are_kept_and_get_rivals_on_the_same(cli):
     shutil.copytree(ROOT / "tests/stored/format-2-tenth", ".", symlinks=True, dirs_exist_ok=True)
     accuracy = records("run")[-1]["val_accuracy"]
     for name in "grid/a-seed0", "study/trial-0":
@@ -138,13 +138,15 @@ def test_runs_on_the_tenth_of_release_1_1_are_kept_and_get_no_rivals_on_another(
     grid = ["tune", "--config", "c.yaml", "--grid", "g.yaml", "--study", "grid"]
     assert f"a-seed0: val_accuracy {accuracy:.6f}" in cli(*grid).out
     Path("g.yaml").write_text("seeds: [0, 1]\nvariants: {a: {}}")
-    assert "held out other images" in refusal(*grid)
+    cli(*grid)
     study = optuna.create_study(storage="sqlite:///study/study.db", study_name="resattn", direction="maximize")
     study.add_trial(optuna.trial.create_trial(value=accuracy))
     Path("space.yaml").write_text("lr: [0.01]")
     search = ["tune", "--config", "c.yaml", "--space", "space.yaml", "--study", "study", "--trials"]
     assert "Best: trial 0" in cli(*search, 1).out
-    assert "held out other images" in refusal(*search, 2)
+    cli(*search, 2)
+    for run in "grid/a-seed1", "study/trial-1":
+        assert [row["file"] for row in resattn.load(run).evaluate().rows()] == Path("tenth.txt").read_text().split()
 
 
 def fit_own(activation, folder, **settings):

@@ -66,7 +66,7 @@ def test_evaluate_and_report_leave_out_what_was_trained_on_after_packing_anew(cl
     assert "on 7 held-out images" in cli("evaluate", "run").out
     cli("report", "run")
     page = Path("report.html").read_text()
-    assert "Left out: 57 images" in page and f"interval of accuracy is {found.score.interval_text}." in page
+    assert "Left out: 57 images" in page and f"Score on 7 held-out images: {found.score}" in page
     printed = cli("evaluate", "run", "--split", "train").out
     assert "on 64 train images" in printed and "Not held out: the model was trained on 57" in printed
 
@@ -85,7 +85,7 @@ def test_a_given_split_is_logged_as_given_and_scored_without_its_copies(cli):
     assert (found["images"], found["left_out"], found["held_out"]) == (20, 20, True)
     assert found["accuracy"] == pytest.approx(right[is_new].mean())
     assert found["as_given"]["accuracy"] == pytest.approx(right.mean()) == records("run")[-1]["val_accuracy"]
-    assert f"Score on 20 validation images: accuracy {found['accuracy']:.4f}" in printed
+    assert f"n 20 validation images (10 groups): accuracy {found['accuracy']:.4f}" in printed
     assert "Left out: 20 images" in printed and f"With them: accuracy {right.mean():.4f}" in printed
 
 
@@ -101,7 +101,7 @@ def test_a_run_holds_out_nothing_that_its_ancestors_saw_even_once_they_are_gone(
     fitted = resattn.fit("in", init_from="second", folds=2)
     unseen = sides("a")[1] | {60, 61}
     assert photos_in(row["file"] for row in resattn.load(fitted).evaluate().rows()) < unseen
-    assert (fitted.score.images, fitted.cross_validated.images) == (6, len(unseen) - 6)
+    assert (fitted.score.images, fitted.cross_validated.images) == (len(unseen), len(unseen) - 6)
     add_photos("old", sides("a")[0])
     assert "so none can be held out" in refusal("fit", "old", "--init-from", "second")
 

@@ -3,6 +3,7 @@
 # Start the command once for each GPU, with --device gpu:N, to share the runs.
 # For CIFAR-100, add --config paper-cifar100 and another --study.
 config: paper-cifar10
+validate_on: test  # as the paper reports; nothing is chosen by it
 num_layers: 56
 
 seeds: [1, 2, 3]

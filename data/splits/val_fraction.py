@@ -6,14 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from resattn.data.duplicates import hash_of_pixels, perceptual_hash
 from resattn.data.errors import DataError
 from resattn.data.images import Storage, deep_values, has_deep_pixels, store
 from resattn.data.pixels import extremes, range_for
 from resattn.data.plan import Plan
 from resattn.data.record_writer import map_in_order
 from resattn.data.sources.table import Stored
-from resattn.data.splitting import hold_out
+from resattn.data.split import group_id
+from resattn.data.splits.drawing import hold_out
+from resattn.data.splits.hashes import hash_of_pixels, perceptual_hash
+from resattn.data.splits.related import Images
 
 
 def with_validation(plan: Plan, fraction: float, seed: int, processes: int) -> Plan:
@@ -26,9 +28,10 @@ def with_validation(plan: Plan, fraction: float, seed: int, processes: int) -> P
     if not hashes:  # packing says why
         return plan
     readable = np.array(list(hashes))
-    groups = np.array([rows[at].group for at in readable])
-    strata = plan.form.strata(plan.form.decode(plan.targets.values[readable], plan.targets.names))
-    held = readable[hold_out(strata, fraction, np.stack(list(hashes.values())), groups if groups[0] else None, seed)]
+    groups = np.array([group_id(rows[at].group) if rows[at].group else 0 for at in readable])
+    labels = plan.form.decode(plan.targets.values[readable], plan.targets.names)
+    images = Images(np.stack(list(hashes.values())), plan.form.strata(labels), groups, labels=labels)
+    held = readable[hold_out(images, fraction, seed)]
     if not len(held):
         raise DataError(f"{plan.table.name}: too few distinct images or groups to hold out {fraction:g} of them")
     return replace(plan, splits={**plan.splits, "train": train[~np.isin(train, held)], "val": held})

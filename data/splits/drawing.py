@@ -1,24 +1,26 @@
-"""Held-out splits and folds. An image's split depends on its content and the seed. Its copies and group follow it."""
+"""Held-out splits and folds. An image's side depends on its content and the seed, and related images follow it."""
 
 import numpy as np
 
-from resattn.data.duplicates import group_copies
+from resattn.data.splits.related import Images
+
+_MOST_SPARED = 0.3  # of a stratum, for the sake of keeping a scene whole
 
 
-def hold_out(
-    strata: np.ndarray,
-    fraction: float,
-    hashes: np.ndarray,
-    groups: np.ndarray | None = None,
-    seed: int = 0,
-    excluded: np.ndarray | None = None,
-) -> np.ndarray:
-    """Mark about `fraction` of each stratum. Images that are `excluded` stay in training, with their groups."""
-    group_of = with_copies(groups, hashes)
-    order = np.argsort(_random_keys(hashes, group_of, seed), kind="stable")
-    if excluded is not None:
-        order = order[~np.isin(order, group_of[excluded])]
-    return _take_groups(strata, fraction, group_of, order)
+def hold_out(images: Images, fraction: float, seed: int = 0, excluded: np.ndarray | None = None) -> np.ndarray:
+    """Mark about `fraction` of each stratum, and some of every stratum that has two known groups.
+
+    Images that are `excluded` stay in training, with their groups. A stratum of very few scenes cannot spare one, so
+    there only copies and the user's groups stay whole.
+    """
+    strata, held = images.strata, np.zeros(len(images.strata), bool)
+    barred = np.zeros_like(held) if excluded is None else excluded
+    for group_of, most in (images.groups, max(_MOST_SPARED, 2 * fraction)), (images.known_groups, 1):
+        order = np.argsort(_random_keys(images.hashes, group_of, seed), kind="stable")
+        order = order[~np.isin(order, group_of[barred | np.isin(strata, strata[held])])]
+        held |= _take_groups(strata, fraction, group_of, order)
+        held = _with_every_stratum(held, strata, group_of, order, most)
+    return held
 
 
 def hold_out_by_position(
@@ -44,21 +46,20 @@ def assign_folds(strata: np.ndarray, count: int, hashes: np.ndarray, groups: np.
     return folds[groups]
 
 
-def with_copies(groups: np.ndarray | None, hashes: np.ndarray) -> np.ndarray:
-    """Groups, numbered from 0, that also keep all copies of an image together."""
-    copies = group_copies(hashes)
-    return copies if groups is None else join_groups(copies, groups)
-
-
-def join_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Groups, numbered from 0, in which images stay together that share either number."""
-    from scipy.sparse import coo_matrix
-    from scipy.sparse.csgraph import connected_components
-
-    first, second = (np.unique(each, return_inverse=True)[1] for each in (first, second))
-    size = first.max() + second.max() + 2
-    links = coo_matrix((np.ones(len(first)), (first, first.max() + 1 + second)), (size, size))
-    return connected_components(links, directed=False)[1][first]
+def _with_every_stratum(
+    held: np.ndarray, strata: np.ndarray, group_of: np.ndarray, order: np.ndarray, most: float
+) -> np.ndarray:
+    """A stratum without a held-out image gives its smallest group, if that takes less than `most` of any stratum."""
+    sizes, totals, turns = np.bincount(group_of), np.bincount(strata), np.full(group_of.max() + 1, -1)
+    turns[order] = np.arange(len(order))
+    for stratum in np.setdiff1d(strata, strata[held]):
+        own = np.unique(group_of[(strata == stratum) & (turns[group_of] >= 0)])
+        for group in [] if held[strata == stratum].any() else own[np.lexsort([turns[own], sizes[own]])]:
+            with_it, touched = held | (group_of == group), strata[group_of == group]
+            if (np.bincount(strata[with_it])[touched] < most * totals[touched]).all():
+                held = with_it
+                break
+    return held
 
 
 def _random_keys(hashes: np.ndarray, group_of: np.ndarray, seed: int) -> np.ndarray:

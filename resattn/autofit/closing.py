@@ -1,0 +1,101 @@
+"""`fit`'s scores: on the validation images that the model has not seen, and out of fold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from resattn.autofit.fine_tuning import logits_of
+from resattn.autofit.frozen_backbone import FrozenBackbone
+from resattn.data.splits.hashes import hashes_of
+from resattn.data.splits.related import Images
+from resattn.data.splits.seen import SeenImages
+from resattn.inference.closing_score import Candidate, ClosingScore
+from resattn.inference.trained_model import TrainedModel
+from resattn.score import Score, held_out_note, score
+from resattn.training.probe import Head
+
+_FEWEST_OF_A_RARE_CLASS = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    logits: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray
+
+    def __getitem__(self, chosen: np.ndarray) -> "Predictions":
+        return Predictions(*(column[chosen] for column in vars(self).values()))
+
+    def __add__(self, other: "Predictions") -> "Predictions":
+        """Of two sets of images that share no group."""
+        other = replace(other, groups=other.groups + self.groups.max(initial=0) + 1)
+        return Predictions(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+class Validation:
+    """The validation images, and how they are related to each other and to the training images."""
+
+    def __init__(self, backbone: FrozenBackbone, training_features: np.ndarray, groups: np.ndarray | None) -> None:
+        """`groups` are the validation images' if `fit` drew them, which it did by whole groups."""
+        self._backbone, dataset = backbone, backbone.dataset
+        training, split = dataset.for_training()
+        self.split = split.with_hashes(hashes_of(split))
+        known = dataset.seen_before | dataset.seen_by_teacher | SeenImages.of(training)
+        self._seen, self._is_complete = known.among(self.split), known.is_complete
+        self._features = backbone.float32_features.of(self.split)
+        self._is_drawn, self._related = groups is not None, np.zeros(len(split), bool)
+        self._groups = Images.of(self.split, features=self._features).groups if groups is None else groups
+        if groups is None and self.has_unseen_images:
+            unseen = np.flatnonzero(~self._seen)
+            features = np.vstack([training_features, self._features[unseen]])
+            both = Images.of(training, self.split.subset(unseen), features=features)
+            self._related[unseen] = both.related_to_first(len(training))
+
+    @property
+    def has_unseen_images(self) -> bool:
+        return not self._seen.all()
+
+    def of_head(self, head: Head) -> Predictions:
+        return Predictions(head(self._features), self.split.labels, self._groups)
+
+    def of_model(self, model: TrainedModel, is_probe: bool) -> Predictions:
+        if is_probe:  # the backbone is as it was, so its features serve
+            return self.of_head(Head.of(model.build()))
+        return Predictions(logits_of(model, self._backbone, self.split), self.split.labels, self._groups)
+
+    def on_new_scenes(self, found: Predictions) -> Score | None:
+        """Without the images that the model has seen, or that resemble those."""
+        found = found[~self._seen & ~self._related]
+        return self._backbone.score(found.logits, found.labels, found.groups) if len(found) else None
+
+    def closing(self, model: TrainedModel, found: Predictions, out_of_fold: Predictions) -> tuple[ClosingScore, str]:
+        """With a note on what it leaves out."""
+        unseen, unrelated, related = found[~self._seen], found[~self._seen & ~self._related], int(self._related.sum())
+        name = "training images, out of fold"
+        if self._is_drawn and len(out_of_fold):  # the validation images are one more fold
+            out_of_fold, name = out_of_fold + unseen, "images, out of fold"
+        folds = self._candidate(model, out_of_fold, name)
+        closing = ClosingScore.of(
+            self._candidate(model, unseen, "validation images"),
+            related,
+            self._candidate(model, unrelated, "unrelated validation images") if related else None,
+            folds and replace(folds, includes_split=self._is_drawn),
+        )
+        as_given = self._backbone.score(found.logits, found.labels, found.groups) if self._seen.any() else None
+        return closing, held_out_note(int(self._seen.sum()), as_given, self._is_complete)
+
+    def _candidate(self, model: TrainedModel, found: Predictions, name: str) -> Candidate | None:
+        if not len(found):
+            return None
+        objective, training = model.objective, self._backbone.dataset.for_training()[0]
+        targets = objective.targets(found.labels)
+        first, *others = (
+            score(objective.metric(each), found.logits, targets, found.groups) for each in self._backbone.metric_names
+        )
+        baseline = objective.imbalance_note(objective.kept(found.logits, targets), found.labels)
+        rare = objective.rare_classes(training.labels)
+        has_rare = all(np.sum(found.labels == each) >= _FEWEST_OF_A_RARE_CLASS for each in rare)
+        return Candidate(f"{len(found)} {name}", first, list(filter(None, [*map(str, others), baseline])), has_rare)
