@@ -82,6 +82,8 @@ class Plan:
             for name in self.splits
             if self.is_grouped(name)
         }
+        if groups:
+            remarks.note("Groups: " + ", ".join(f"{len(found)} {split}" for split, found in groups.items()))
         if shared := sorted(groups.pop("train", set()) & set().union(*groups.values())):
             remarks.warn(f"{self.table.name}: training shares groups with another split ({some(shared)})")
         if untrained := sorted({names[at] for _, at in self.untrained()}):

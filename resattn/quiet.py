@@ -1,16 +1,19 @@
-"""Silence a library's warnings in one thread.
+"""Silence warnings and output, safely beside other threads.
 
 `warnings.catch_warnings` and `logging.disable` swap the whole process's settings. When two threads overlap, the second
 puts back the first one's, and the caller's program stays silent for good.
 """
 
+import io
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 
 _IGNORED = ContextVar[tuple[type[Warning], ...]]("ignored", default=())
+_STDOUT = threading.RLock()
 
 
 class _MatchesIgnored(type):
@@ -49,3 +52,10 @@ def ignore_logged_warnings() -> Iterator[None]:
     finally:
         root.removeFilter(passes)
         root.removeHandler(placeholder)
+
+
+@contextmanager
+def silenced_stdout() -> Iterator[None]:
+    """One thread at a time, so that each puts back the real one."""
+    with _STDOUT, redirect_stdout(io.StringIO()):
+        yield

@@ -81,6 +81,8 @@ def _bootstrap(metric: Metric, rows: np.ndarray, group_of: np.ndarray, value: fl
     values = np.array([summarize(rows[draw]) for draw in draws], float)
     if not len(values := values[np.isfinite(values)]):  # a draw may lack a rare tag
         return None
+    if not np.ptp(values.round(9)) and round(value, 9) == 1:  # resampling would call a perfect score certain
+        return _wilson(np.ones(len(rows)), group_of)
     ends = np.percentile(values, [2.5, 97.5])
     if drawn < count:
         ends = value + (ends - np.median(values)) * np.sqrt(drawn / count)

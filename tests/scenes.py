@@ -10,7 +10,7 @@ from resattn.data.splits.hashes import perceptual_hash
 
 
 def scene(number, side=40):
-    coarse = np.random.default_rng([7, number]).integers(30, 226, (5, 5, 3), np.uint8)
+    coarse = np.random.default_rng([7, number]).integers(30, 226, (6, 6, 3), np.uint8)
     return Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC)
 
 
@@ -36,10 +36,10 @@ def save(image, path):
     image.save(path)
 
 
-def write_bursts(folder, numbers, frames=slice(None)):
+def write_bursts(folder, numbers, frames=slice(None), length=5):
     """Nothing in a scene tells its class, so only a model that has seen it can beat chance."""
     for number in numbers:
-        for frame, image in list(enumerate(burst(number)))[frames]:
+        for frame, image in list(enumerate(burst(number, length)))[frames]:
             save(image, f"{folder}/{number % 2}/{number}.{frame}.png")
 
 

@@ -35,3 +35,7 @@ def test_a_large_set_gets_an_interval_from_smaller_draws(random, monkeypatch):
 def test_a_missing_interval_is_said_and_decides_nothing(random):
     few, many = score_of_rows(MEAN, random.normal(size=5)), score_of_rows(MEAN, random.normal(9, 1, 50))
     assert "no interval from only 5 independent images" in str(few) and not many.clearly_beats(few)
+
+
+def test_a_perfect_score_is_not_certain():
+    assert score_of_rows(Metric("lowest", None, summarize=np.min), np.ones(20)).interval[0] < 0.9

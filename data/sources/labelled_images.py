@@ -99,7 +99,8 @@ def _with_groups(table: Table, source: Source) -> Table:
         table = replace(table, rows=rows)
     if source.request.needs_training and (pattern or options.group_table or options.group_column not in ("", NONE)):
         for row in filter(lambda row: row.split == "train" and not row.group, table.rows):
-            raise DataError(f"{table.name}: {row.path} has no group; give it one, or give --group-column {NONE}")
+            cause = "--group-pattern does not match it" if pattern else f"give it one, or give --group-column {NONE}"
+            raise DataError(f"{table.name}: {row.path} has no group; {cause}")
     return table
 
 

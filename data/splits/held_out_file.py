@@ -5,12 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from resattn.data.errors import DataError
-from resattn.data.files import replace_file
 from resattn.data.split import Split
 
 
-def write_held_out(path: Path, train: Split, positions: np.ndarray) -> None:
-    replace_file(path, "".join(f"{line}\n" for line in [train.fingerprint(), *positions.tolist()]).encode())
+def held_out_file(train: Split, positions: np.ndarray) -> bytes:
+    return "".join(f"{line}\n" for line in [train.fingerprint(), *positions.tolist()]).encode()
 
 
 def read_held_out(path: Path, train: Split) -> np.ndarray:

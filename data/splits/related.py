@@ -25,10 +25,12 @@ class _Evidence(NamedTuple):
     twin: float  # an image with so near a neighbour has a relative
     many: float  # if this fraction of the images have a close one, the others probably have relatives too
     leaks: float  # the fraction of another split's images that are very close to a training image
+    dimensions: int = 0  # in fewer, the images of a class are close to each other by chance
 
 
 # A good backbone also puts two photos of one breed close together, so its features need stronger evidence.
-_OF_HASHES, _OF_FEATURES = _Evidence(twin=_CLOSE, many=0.25, leaks=0.15), _Evidence(twin=0.35, many=0.6, leaks=0.5)
+_OF_HASHES = _Evidence(twin=_CLOSE, many=0.25, leaks=0.15)
+_OF_FEATURES = _Evidence(twin=0.35, many=0.6, leaks=0.5, dimensions=24)
 
 
 def has_many_relatives(groups: int, images: int) -> bool:
@@ -75,7 +77,8 @@ class Images:
         with threadpool_limits(1, "blas"):  # the same bits with any number of cores
             close = [float(np.mean(each.ratios < _CLOSE)) for each, _ in views]
             for (each, evidence), fraction in zip(views, close, strict=True):
-                joins |= (each.ratios < evidence.twin) | (fraction >= evidence.many)
+                are_all_related = fraction >= evidence.many and each.dimensions >= evidence.dimensions
+                joins |= (each.ratios < evidence.twin) | are_all_related
             if not joins.any():
                 return known
             best, merged = views[np.argmax(close)][0], np.arange(len(joins)) + len(joins)

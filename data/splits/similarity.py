@@ -14,7 +14,7 @@ from resattn.data.splits.neighbours import nearest_neighbours, spread, unit_vect
 
 NEIGHBOURS = 10
 _COMPONENTS = 128
-_IMAGES_PER_VALUE = 20  # with fewer, the labels would explain the scenes too
+_IMAGES_PER_VALUE = 10  # with fewer, the labels would explain the scenes too
 _SAMPLED_FOR_AXES, _SAMPLED = 10_000, 256
 
 
@@ -54,6 +54,12 @@ class Similarity:
         # The largest class may have too few others to find a look-alike among them.
         sample = spread(np.flatnonzero(self.strata != np.bincount(self.strata).argmax()), _SAMPLED)
         return float(np.median([self._nearest_other(at, self.points @ self.points[at]) for at in sample]))
+
+    @property
+    def dimensions(self) -> float:
+        """How many directions the points really use: the participation ratio of their covariance."""
+        sample = spread(self.points, _SAMPLED_FOR_AXES)
+        return float(len(sample) ** 2 / max(np.square(sample.T @ sample).sum(), 1))
 
     @cached_property
     def ratios(self) -> np.ndarray:

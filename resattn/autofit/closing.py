@@ -6,6 +6,7 @@ import numpy as np
 
 from resattn.autofit.fine_tuning import logits_of
 from resattn.autofit.frozen_backbone import FrozenBackbone
+from resattn.data.remarks import some
 from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
@@ -96,6 +97,9 @@ class Validation:
             score(objective.metric(each), found.logits, targets, found.groups) for each in self._backbone.metric_names
         )
         baseline = objective.imbalance_note(objective.kept(found.logits, targets), found.labels)
+        counts = objective.form.summary(found.labels, objective.names).get("images", [])
+        absent = [name for name, count in zip(objective.names, counts, strict=False) if not count]
+        remarks = [*map(str, others), baseline, f"They have no image of {some(absent)}." if absent else ""]
         rare = objective.rare_classes(training.labels)
         has_rare = all(np.sum(found.labels == each) >= _FEWEST_OF_A_RARE_CLASS for each in rare)
-        return Candidate(f"{len(found)} {name}", first, list(filter(None, [*map(str, others), baseline])), has_rare)
+        return Candidate(f"{len(found)} {name}", first, list(filter(None, remarks)), has_rare)

@@ -14,8 +14,9 @@ from resattn.objectives.objective import Objective
 from resattn.training.probe import Probe, weighted
 
 FOLDS = 5
-_PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(1, 13)]
+_PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(-3, 13)]
 _STRONGEST_PENALTY = 10  # divided by the outputs, as the loss's curvature is; a stronger one only underfits
+_STRONGEST_WITH_WEIGHTS = 100  # or the head learns a rare class's few images by heart, whatever their weight
 _ENOUGH_HELD_OUT = 1500  # images; more would hardly change the choice of a penalty
 
 
@@ -102,7 +103,8 @@ class CrossValidation:
             raise EngineError("cross-validation needs two distinct training images, or two groups, at least")
         probes = [(folds == fold, self.probe(folds != fold)) for fold in np.unique(folds[self.is_predicted])]
         judged, outputs = self.is_fair & self.is_predicted, self.objective.outputs
-        penalties = [each for each in _PENALTIES if each <= max(_STRONGEST_PENALTY / outputs, 1e-3)]
+        strongest = _STRONGEST_PENALTY if self.class_weights is None else _STRONGEST_WITH_WEIGHTS
+        penalties = [each for each in _PENALTIES if each <= max(strongest / outputs, 1e-3)]
         best: tuple[tuple[float, float], float, np.ndarray] = (np.inf, np.inf), 0.0, np.zeros(0)
         targets = self.targets[judged]
         with progress("cross-validation", unit="fits") as bar:

@@ -1,10 +1,8 @@
 """Whether fine-tuning pays, found out on a fifth of the training images."""
 
-import io
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +18,7 @@ from resattn.inference.trained_model import TrainedModel
 from resattn.net.blocks import batch_norms
 from resattn.net.compile import compile_net
 from resattn.objectives.regression import Regression
+from resattn.quiet import silenced_stdout
 from resattn.train_cifar import train
 
 MOST_EPOCHS = 12
@@ -71,7 +70,7 @@ def try_fine_tuning(
 ) -> Trial:
     """A run of its own on the images that are not `held`, which is then thrown away."""
     splits = {"train": training.subset(np.flatnonzero(~held)), "val": training.subset(np.flatnonzero(held))}
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
+    with tempfile.TemporaryDirectory() as folder, silenced_stdout():
         config = replace(config, save_dir=folder, log_dir=folder, tensorboard=False, save_period=0, keep_last=0)
         try:
             run = train(config, replace(backbone.dataset, splits=splits, held_out=None), backbone.cluster)

@@ -1,10 +1,9 @@
 """From a packed set to a calibrated model. Every choice is made on the training images alone."""
 
-import io
 import os
 import time
 from collections.abc import Mapping
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from resattn.autofit.closing import Predictions, Validation
 from resattn.autofit.cross_validation import FOLDS, losses
 from resattn.autofit.fit_request import Request, resume_command, serves_fine_tuning
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
+from resattn.autofit.grouping import split_by_groups
 from resattn.autofit.unknown_threshold import fit_threshold
 from resattn.config.parsing import configure
 from resattn.config.train_config import Config
@@ -25,8 +25,7 @@ from resattn.data.files import remove
 from resattn.data.inspection import inspect_records
 from resattn.data.pack import pack
 from resattn.data.splits.hashes import hashes_of
-from resattn.data.splits.held_out_file import write_held_out
-from resattn.data.splits.related import Images, has_many_relatives
+from resattn.data.splits.related import has_many_relatives
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distillation import Teacher
 from resattn.distributed.cluster import Cluster
@@ -36,13 +35,13 @@ from resattn.inference.ood_file import ask_for_threshold
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.run_folder import is_run_file
 from resattn.objectives.registry import FORMS
+from resattn.quiet import silenced_stdout
 from resattn.score import Score
 from resattn.train_cifar import train
 from resattn.training.probe import weighted
 from resattn.training.run_data import open_data
 
 _FEWEST_TO_CALIBRATE = 20
-_HELD_OUT = "held-out.txt"
 
 
 @dataclass(frozen=True)
@@ -95,8 +94,11 @@ class Fitter:
         _say(f"Backbone: {self._backbone}")
         _say(f"The net sees {self._backbone.field_of_view}; see --crop-mode")
         self._teacher = self._open_teacher()
-        features, groups, held_groups = self._split_by_groups()
-        dataset = self._dataset
+        grouped = split_by_groups(self._backbone, Path(given["save_dir"]))
+        self._dataset = dataset = grouped.dataset
+        self._given["validate_on"] = dataset.validate_on
+        self._backbone.use_split(dataset)
+        features, groups = grouped.features, grouped.groups
         self._training = training = dataset.for_training()[0]
         seen = np.isin(groups, groups[dataset.seen_before.among(training)])
         # What only a teacher has seen still serves for choices, but for no score and no calibration.
@@ -104,7 +106,7 @@ class Fitter:
         if folds > (units := len(set(groups[self._is_held_out]))):
             which = "" if self._is_held_out.all() else " that --init-from or --teacher has not seen"
             raise EngineError(f"--folds {folds} is more than the {units} distinct training images or groups{which}")
-        self._validation = Validation(self._backbone, features, held_groups)
+        self._validation = Validation(self._backbone, features, grouped.validation_groups)
         if not (self._is_held_out.any() or self._validation.has_unseen_images):
             cause = "the model would have seen every image, or a copy of it, so no score would be true"
             raise DataError(f"{dataset.prefix}: {cause}; validate on other images")
@@ -114,26 +116,6 @@ class Fitter:
             self._probing.blended_targets = targets[: len(training)]
             if dataset.unlabelled:
                 self._probing.unlabelled = self._backbone.features.of(dataset.unlabelled), targets[len(training) :]
-
-    def _split_by_groups(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """The training images' features and groups, and the groups of a tenth that is held out.
-
-        Features show more related images than `train` finds, so that tenth is drawn again, and listed for `train`.
-        """
-        whole = self._dataset.split("train")
-        features = self._backbone.features.of(whole)
-        images = Images.of(whole, features=features)
-        if self._dataset.needs_held_out and self._dataset.validate_on in ("auto", "train"):
-            self._dataset = replace(self._dataset, held_out=(held := self._dataset.draw_held_out(images)))
-            self._backbone.use_split(self._dataset)
-            self._given["validate_on"] = str(path := Path(self._given["save_dir"], _HELD_OUT).absolute())
-            write_held_out(path, whole, held)
-            self._dataset = replace(self._dataset, validate_on=str(path))
-        if (held_out := self._dataset.held_out) is None:
-            return features, images.groups, None
-        groups = np.unique(np.delete(images.groups, held_out), return_inverse=True)[1]
-        is_split_by_groups = len(set(images.groups[held_out])) + groups.max() == images.groups.max()
-        return np.delete(features, held_out, axis=0), groups, images.groups[held_out] if is_split_by_groups else None
 
     def fit(self, deadline: float | None) -> FitResult:
         """`deadline` is by `time.monotonic`. Without one there is no fine-tuning, unless `given` has a length."""
@@ -147,7 +129,9 @@ class Fitter:
         _say(f"{line}; out of fold{on}, {self._score(probing.logits, scored)}" if scored.any() else line)
         if not self._is_held_out.all():
             _say(f"Out-of-fold scores leave out {np.sum(~self._is_held_out)} images that an earlier run has seen")
-        self._same_scenes = self._score_within_scenes(scored)
+        scenes, images = probing.groups.max() + 1, len(probing.groups)
+        if has_many_relatives(scenes, images):
+            _say(f"Related images: the {images} training images show {scenes} scenes or groups, each kept in one fold")
         folder = Path(self._given["save_dir"])
         earlier = set(folder.iterdir())
         try:
@@ -175,18 +159,19 @@ class Fitter:
         _say(f"On {tuned.images} validation images it has {tuned}, and the probe has {probe}")
         return fitted
 
-    def _score_within_scenes(self, scored: np.ndarray) -> list[str]:
-        """If the groups matter, a line about what the probe would score on more images of the same scenes."""
-        probing = self._probing
-        scenes, images = probing.groups.max() + 1, len(probing.groups)
-        if not (has_many_relatives(scenes, images) and scored.any()):
+    def _on_the_same_scenes(self) -> list[str]:
+        """A line about what the probe would score on more frames of the training scenes, if that is clearly more.
+
+        Not for the user's groups: a patient's next scan is less like the earlier ones than those are like each other.
+        """
+        probing, scenes = self._probing, self._probing.groups.max() + 1
+        scored = self._is_held_out & probing.is_predicted
+        if self._training.groups is not None or not scored.any() or not has_many_relatives(scenes, len(scored)):
             return []
-        _say(f"Related images: the {images} training images show {scenes} scenes or groups, each kept in one fold")
         within = probing.within_scenes()
         same = self._score(within.logits, self._is_held_out & within.is_predicted)
-        if not same.clearly_beats(self._score(probing.logits, scored)):
-            return []
-        return [f"More images of the same {scenes} scenes or groups would give the probe {same}"]
+        is_higher = same.clearly_beats(self._score(probing.logits, scored))
+        return [f"More images of the same {scenes} scenes would score {same}"] if is_higher else []
 
     def _open_teacher(self) -> Teacher | None:
         config, objective = self._backbone.config, self._backbone.objective
@@ -208,7 +193,7 @@ class Fitter:
         else:
             config = self._probe_config(calibration)
         ask_for_threshold(Path(config.save_dir), self._unknown_fraction)
-        with nullcontext() if trial else redirect_stdout(io.StringIO()):  # a probe's log has nothing to watch
+        with nullcontext() if trial else silenced_stdout():  # a probe's log has nothing to watch
             run = train(config, self._dataset, self._cluster, resume_command(config.save_dir))
         if not trial and config.pretrained and self._backbone.spec.architecture.entry.trunk:
             _say("Any attention masks are still neutral, since only the head was trained")
@@ -218,7 +203,7 @@ class Fitter:
         found = self._validation.of_model(model, is_probe=not trial)
         out_of_fold = Predictions(logits, probing.labels, probing.groups)[held]
         closing, note = self._validation.closing(model, found, out_of_fold)
-        closing = replace(closing, lines=closing.lines + self._same_scenes)
+        closing = replace(closing, lines=closing.lines + ([] if trial else self._on_the_same_scenes()))
         closing.write(model.score_path, self._validation.split)
         summary = "\n".join(closing.lines)
         return FitResult(run.save_dir, self._dataset.prefix, closing.score, cross_validated, note, summary), found

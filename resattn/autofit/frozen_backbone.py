@@ -106,7 +106,9 @@ class FrozenBackbone:
 
     @property
     def _monitored(self) -> str:
-        return "" if (name := self.config.monitor.removeprefix("val_")) == "loss" else name
+        name = self.config.monitor.removeprefix("val_")
+        is_number = name in self.objective.metric_names and self.objective.metric(name).higher_is_better is not None
+        return name if is_number else ""
 
     def score(self, logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Score:
         return score(self.objective.metric(self.metric_names[0]), logits, self.objective.targets(labels), groups)

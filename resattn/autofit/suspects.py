@@ -1,7 +1,7 @@
 """The images of a set that deserve a second look: doubtful labels, copies and outliers."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -57,6 +57,7 @@ class Audit:
     suspects: list[Suspect]  # the most suspect first
     places: list[tuple[Split, int]]  # each suspect's split, and its position there
     groups: int  # of related images
+    group_of: list[int]  # each suspect's
     scenes: list[list[tuple[Split, int]]]  # a few of those, if they matter
 
     def draw(self, path: Path) -> None:
@@ -64,9 +65,12 @@ class Audit:
         from resattn.plots.canvas import short
         from resattn.plots.pictures import draw_captioned
 
-        by_finding = defaultdict(list)
+        by_finding, shown = defaultdict(list), Counter[tuple[str, int]]()
         for number, suspect in enumerate(self.suspects):
-            by_finding[suspect.findings[0]].append(number)
+            key = suspect.findings[0], self.group_of[number]
+            shown[key] += 1
+            if shown[key] <= (2 if suspect.copy_of else 1):  # or one burst would fill the sheet
+                by_finding[suspect.findings[0]].append(number)
         turns = sorted((turn, number) for numbers in by_finding.values() for turn, number in enumerate(numbers))
         images, captions = [], []
         for number in sorted(number for _, number in turns[:_ON_THE_SHEET]):
@@ -153,7 +157,8 @@ def _audit(backbone: FrozenBackbone) -> Audit:
         suspects.append(Suspect(splits[name].name(position), name, findings[image], *verdict))
     located = [(splits[name], position) for name, position in places]
     scenes = [[located[image] for image in scene] for scene in _sample_scenes(images.groups)]
-    return Audit(str(backbone), len(places), suspects, [located[at] for at in ranked], images.groups.max() + 1, scenes)
+    count, group_of = images.groups.max() + 1, images.groups[ranked].tolist()
+    return Audit(str(backbone), len(places), suspects, [located[at] for at in ranked], count, group_of, scenes)
 
 
 def _sample_scenes(groups: np.ndarray) -> list[np.ndarray]:

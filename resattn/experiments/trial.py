@@ -15,10 +15,11 @@ from resattn.config.train_config import Config
 from resattn.config.yaml_file import read_pairs
 from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.record_files import find_records
-from resattn.data.splits.held_out_file import write_held_out
+from resattn.data.splits.held_out_file import held_out_file
 from resattn.launch.leftovers import end_with_parent
 from resattn.metrics_file import METRICS
 from resattn.objectives.registry import FORMS
+from resattn.outputs import write_output
 from resattn.training.held_out import as_trained
 
 OPTIONS_FILE = "trial.yaml"
@@ -53,7 +54,7 @@ def _with_earlier_tenth(config: Config, study: Path) -> Config:
         own = as_trained(dataset, read_checkpoint(last))
         if own and own.held_out is not None:
             path = (study / f"held-out-{last.parent.parent.name}.txt").absolute()
-            write_held_out(path, own.split("train"), own.held_out)
+            write_output("tune", path, held_out_file(own.split("train"), own.held_out))
             return replace(config, validate_on=str(path))
     return config
 

@@ -68,7 +68,10 @@ def open_training_split(model: TrainedModel, nearby: Dataset) -> Chosen:
         chosen = open_split(model, None, "train", Reading())
     except DataError as error:
         raise DataError(f"{error}; the run's training images are needed, so name its records with --data") from error
-    return chosen.subset(~chosen.is_of_other_class)
+    if own := as_trained(chosen.dataset, model.checkpoint):
+        return chosen._replace(split=own.for_training()[0])
+    is_seen = seen_by(model.checkpoint, [chosen.dataset]).among(chosen.split)  # the records were packed anew
+    return chosen.subset(is_seen & ~chosen.is_of_other_class)
 
 
 def records_of(checkpoint: Path, info: dict[str, Any]) -> str | None:
@@ -80,24 +83,34 @@ def records_of(checkpoint: Path, info: dict[str, Any]) -> str | None:
     return str(inside) if has_moved else prefix
 
 
-def seen_in(model: TrainedModel, chosen: Chosen, cluster: Cluster) -> tuple[Chosen, np.ndarray, bool]:
-    """The images with their hashes, those of them that the model has seen, and whether it is known to be no others."""
+def seen_in(model: TrainedModel, chosen: Chosen, cluster: Cluster) -> tuple[Chosen, np.ndarray, SeenImages]:
+    """The images with their hashes, those of them that the model has seen, and all that it has seen."""
     split = hashed(chosen.split, cluster, "the data")
     known = seen_by(model.checkpoint, [chosen.dataset]) if model.checkpoint else SeenImages(is_complete=False)
     seen = known.among(split)
     if is_repacked(chosen) and split.groups is not None:
         seen = np.isin(split.groups, split.groups[seen])
-    return chosen._replace(split=split), seen, known.is_complete
+    return chosen._replace(split=split), seen, known
 
 
 def related_to_training(model: TrainedModel, chosen: Chosen) -> np.ndarray:
     """Mark the images that closely resemble the run's training images, if its records are still there."""
-    if model.checkpoint:
-        with suppress(DataError, EngineError, OSError):
-            both = open_training_split(model, chosen.dataset), chosen
-            labels = np.concatenate([model.objective.renumber(each.split.labels, each.numbers) for each in both])
-            return Images.of(*(each.split for each in both), labels=labels).related_to_first(len(both[0].split))
-    return np.zeros(len(chosen.split), bool)
+    training = None
+    with suppress(DataError, EngineError, OSError):
+        training = open_training_split(model, chosen.dataset) if model.checkpoint else None
+    if not (training and len(training.split)):
+        return np.zeros(len(chosen.split), bool)
+    labels = np.concatenate([model.objective.renumber(each.split.labels, each.numbers) for each in (training, chosen)])
+    return Images.of(training.split, chosen.split, labels=labels).related_to_first(len(training.split))
+
+
+def groups_note(known: SeenImages, split: Split) -> str:
+    """If only one side has groups, new images of a patient that was trained on would pass unnoticed."""
+    if len(known.groups) and split.groups is None:
+        return "Groups were not compared: the training images had them, so give --group-column or --group-pattern."
+    if len(known.hashes) and not len(known.groups) and split.groups is not None:
+        return "Groups were not compared: the run did not record any for its training images."
+    return ""
 
 
 def chose_checkpoint(model: TrainedModel, split: Split) -> bool:

@@ -20,7 +20,15 @@ from resattn.data.splits.related import Images
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.inference.closing_score import Candidate, ClosingScore
-from resattn.inference.eval_data import Chosen, chose_checkpoint, is_repacked, open_split, related_to_training, seen_in
+from resattn.inference.eval_data import (
+    Chosen,
+    chose_checkpoint,
+    groups_note,
+    is_repacked,
+    open_split,
+    related_to_training,
+    seen_in,
+)
 from resattn.inference.eval_sources import WHOLE, Reading
 from resattn.inference.other_classes import OtherClasses, predict_other_classes
 from resattn.inference.predictions import has_uncertainty, uncertainty
@@ -58,6 +66,7 @@ class Evaluation:
     is_held_out: bool = False  # the model is known to have seen none of these images
     left_out: int = 0  # images that it has seen
     as_given: "Evaluation | None" = field(default=None, repr=False)  # with those
+    groups_note: str = ""
     is_mirrored: bool = False  # by test-time augmentation
 
     @property
@@ -75,12 +84,17 @@ class Evaluation:
         if self.seen.any():
             return f"Not held out: the model was trained on {self.seen.sum()} of these images, {SEEN_TOO}."
         note = held_out_note(self.left_out, self.as_given.score if self.as_given else None, self.is_held_out)
-        return f"{note} {_CHOSE_THE_CHECKPOINT}".strip() if self.chose_checkpoint else note
+        return " ".join(filter(None, [note, self.groups_note, _CHOSE_THE_CHECKPOINT if self.chose_checkpoint else ""]))
 
     @property
     def chose_checkpoint(self) -> bool:
         """Whether the run picked this checkpoint for its score on these images."""
         return chose_checkpoint(self.model, self.chosen.split)
+
+    @property
+    def heading(self) -> str:
+        """For the figures and tables, if the closing score is on other images than they are."""
+        return "" if self.closing.score.images == len(self.split) else f"All that follows is on {self.subject}."
 
     @cached_property
     def closing(self) -> ClosingScore:
@@ -193,7 +207,7 @@ def evaluate(
     chosen = open_split(model, data, split_name, reading or Reading(), cluster.size == 1)
     cluster.require_same({"the checkpoint": model.info["run"]})
     cluster.require_same({"the threshold for unknown images": str(model.detector and model.detector.threshold)})
-    chosen, seen, is_complete = seen_in(model, chosen, cluster)
+    chosen, seen, known = seen_in(model, chosen, cluster)
     is_other, left_out = chosen.is_of_other_class, 0
     others = predict_other_classes(model, cluster, chosen.subset(is_other), seen[is_other]) if is_other.any() else None
     chosen, seen = chosen.subset(~is_other), seen[~is_other]
@@ -201,15 +215,16 @@ def evaluate(
         if seen.all():
             raise EngineError(f"{chosen.dataset.prefix}: the model has seen all of it; name other images with --data")
         chosen, seen, left_out = chosen.subset(~seen), seen[~seen], int(seen.sum())
+    held_out: dict[str, Any] = {"is_held_out": known.is_complete, "groups_note": groups_note(known, chosen.split)}
     with tempfile.TemporaryFile() as spill:
         outputs = _Outputs(model, cluster, chosen, mirror, spill)
         whole = outputs.evaluate(np.ones(len(seen), bool), seen)
         if not seen.any():
-            return replace(whole, other_classes=others, is_held_out=is_complete, left_out=left_out)
+            return replace(whole, other_classes=others, **held_out, left_out=left_out)
         if seen.all() or split_name == "train":
             return replace(whole, other_classes=others)
         unseen = outputs.evaluate(~seen, seen)
-    return replace(unseen, other_classes=others, is_held_out=is_complete, left_out=int(seen.sum()), as_given=whole)
+    return replace(unseen, other_classes=others, **held_out, left_out=int(seen.sum()), as_given=whole)
 
 
 class _Outputs:

@@ -52,7 +52,7 @@ def write_report(model: TrainedModel, result: Evaluation, data: str, mistakes: i
         },
         figures={name: result.values[name] for name in result.figures()},
         closing=list(map(printable, result.closing.lines)),
-        note=result.note,
+        note=f"{result.note} {result.heading}".strip(),
         curves=_curves(run if (run / METRICS).exists() else model.path),
         noun=objective.form.noun,
         table=(table := result.short_table()),

@@ -15,6 +15,7 @@ from resattn.objectives.objective import Objective
 # Both were chosen on TrashNet and CIFAR-100, which the benchmark does not use.
 _RANK = 32  # of the covariance
 _MARGIN_WEIGHT = 0.5  # beside the distance, when both are standardised
+_STANDARD_ERRORS = 3  # between the rate that a threshold aims at, and twice the rate that was asked for
 SMALLEST_NORM = 1e-12
 _ROWS_AT_A_TIME = 1024
 
@@ -78,7 +79,7 @@ class Detector:
         than twice `fraction`.
         """
         twice = min(2 * fraction, 1)
-        cautious = np.clip(twice - 1.96 * math.sqrt(twice * (1 - twice) / groups), 0, fraction)
+        cautious = np.clip(twice - _STANDARD_ERRORS * math.sqrt(twice * (1 - twice) / groups), 0, fraction)
         weight = float(_MARGIN_WEIGHT * distances.std() / margins.std()) if np.ptp(margins) else 0.0
         # A new image exceeds the k-th highest of n scores with probability k / (n + 1), which is Weibull's rule.
         threshold = np.quantile(distances - weight * margins, 1 - cautious, method="weibull")

@@ -8,7 +8,6 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from resattn.data.files import replace_file
 from resattn.errors import EngineError
 from resattn.inference.ood import ClassStatistics, Detector
 from resattn.outputs import mark, write_output
@@ -24,7 +23,8 @@ def detector_path(folder: Path, weights: bytes) -> Path:
 
 def ask_for_threshold(run: Path, fraction: float) -> None:
     """Before training, so that a run that is killed and resumed still gets it."""
-    replace_file(run / _WISH, f"{fraction}\n".encode())
+    if fraction:
+        write_output("fit", run / _WISH, f"{fraction}\n".encode())
 
 
 def wanted_fraction(run: Path) -> float:

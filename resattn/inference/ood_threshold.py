@@ -41,7 +41,7 @@ def set_threshold(
     check_outputs(VERB, [model.detector_path])
     cluster = Cluster(model.device)
     chosen = open_split(model, data, split_name, reading or Reading())
-    chosen, seen, is_complete = seen_in(model, chosen, cluster)
+    chosen, seen, known = seen_in(model, chosen, cluster)
     held_out = chosen.subset(~seen & ~chosen.is_of_other_class)
     if len(held_out.split):  # relatives of training images look more familiar than new images will
         held_out = held_out.subset(~related_to_training(model, held_out))
@@ -51,7 +51,7 @@ def set_threshold(
             f"{chosen.dataset.prefix}: it has {counted(independent, 'independent held-out image')}, and flagging "
             f"{100 * fraction:g}% takes {fewest_held_out(fraction)}; give `resattn {VERB}` more with --data"
         )
-    if not is_complete:
+    if not known.is_complete:
         print(f"warning: {held_out_note(0, None, is_known=False)}", file=sys.stderr)
     training = open_training_split(model, chosen.dataset)
     training = training.subset(~SeenImages.of(held_out.split).among(training.split))

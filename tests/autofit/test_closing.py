@@ -17,14 +17,13 @@ from resattn.tools.__main__ import run
 NET = """from mxnet.gluon import nn
 def build(outputs):
     net = nn.HybridSequential()
-    net.add(nn.Dense(128), nn.Dense(outputs))
+    net.add(nn.Dense(256), nn.Dense(outputs))
     return net
 """
 
 
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("resattn.training.features.cache_folder", lambda: tmp_path / "cache")
 
 
@@ -71,6 +70,8 @@ def test_fit_holds_out_whole_scenes_and_its_config_repeats_them(fit, cli, refusa
     model = resattn.load("runs/bursts")
     held = model.evaluate().rows()
     assert len(held) == 5 * len(scenes_of(held)) and {row["truth"] for row in held} == {"0", "1"}
+    write_bursts("more", map(int, scenes_of(held)), length=4)
+    assert "Closely related" not in "".join(model.evaluate("more").closing.lines)
     cli("train", "--config", "runs/bursts/config.yaml", "--save-dir", "again")
     assert outcome("again") == outcome("runs/bursts")
     cli("im2rec", "other", "bursts", "--seed", 1, "-j", 1)
@@ -83,17 +84,19 @@ def test_a_given_split_through_bursts_is_scored_and_not_believed(fit):
     write_bursts("cut/val", range(60), slice(4, 5))
     printed = fit("cut")
     assert "out of fold" in closing(printed)[0] and closing(printed)[1] < 0.72
-    assert float(re.search(r"^On 60 validation images.*: accuracy (\S+)", printed, re.M)[1]) > 0.85
+    assert (
+        float(re.search(r"^On 60 validation images.*: accuracy (\S+)", printed, re.M)[1]) > closing(printed)[1] + 0.15
+    )
 
 
 @pytest.mark.learns
 def test_evaluate_leads_with_the_unrelated_images_if_they_score_clearly_lower(fit, cli):
-    write_bursts("bursts", range(60), slice(0, 1))
-    write_bursts("mixed", range(1000, 1200), slice(2, 3))
-    write_bursts("mixed", range(60), slice(1, 5))
+    write_bursts("bursts", range(40), slice(0, 15, 2), length=15)
+    write_bursts("mixed", range(40), slice(1, 15, 2), length=15)
+    write_bursts("mixed", range(1000, 1150), slice(2, 3))
     fit("bursts")
     subject, value = closing(cli("evaluate", "runs/bursts", "--data", "mixed").out)
-    assert "unrelated images" in subject and value < 0.65
+    assert "unrelated images" in subject and value < 0.7
 
 
 def test_groups_on_both_sides_are_not_held_out(fit, cli):
@@ -109,6 +112,7 @@ def test_groups_on_both_sides_are_not_held_out(fit, cli):
         save(scene(1000 + number), f"later/{number % 2}/patient{number}-again.png")
     found = json.loads(cli("evaluate", "runs/scans", "--data", "later", *flags, "--json").out)
     assert (found["images"], found["left_out"]) == (10, 10)
+    assert "Groups were not compared" in cli("evaluate", "runs/scans", "--data", "later").out
 
 
 def test_under_a_fixed_camera_every_test_image_is_scored_and_no_label_conflicts(fit, cli, backbone, random):

@@ -177,10 +177,7 @@ def test_resized_copies_are_found_and_so_is_an_outlier(random):
 def test_fit_on_tiny_classes_scores_out_of_fold_learns_them_and_keeps_off_a_packed_set(cli, refusal, backbone):
     write_shapes(Path("few"), [25, 4, 1], seed=0)
     printed = cli("fit", "few", "--init-from", backbone, "--new-head", "--data", "packed")
-    assert (
-        "Score on 30 images, out of fold" in printed.out
-        and "Recall of the rare classes: 2 0.00 (0 of 1)" in printed.out
-    )
+    assert "Score on 30 images, out of fold" in printed.out and "They have no image of 2." in printed.out
     cli("evaluate", "runs/few", "--split", "train", "--csv", "found.csv")
     rows = csv.DictReader(Path("found.csv").read_text().splitlines())
     assert {row["prediction"] for row in rows if row["truth"] == "1"} == {"1"}

@@ -21,7 +21,7 @@ from resattn.net.cost import cost_of
 from resattn.plots.intervals import difference, estimate
 from resattn.tools.__main__ import run
 
-SHARED = "model: attention_mini\nwidth: 0.1\nbatch_size: 8\nlr: 0.02\ntensorboard: 0\ndevice: cpu\n"
+SHARED = "model: attention_mini\nwidth: 0.1\nbatch_size: 8\nlr: 0.02\ntensorboard: 0\ndevice: cpu\nvalidate_on: test\n"
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_flags_win_over_the_shared_options_and_variants_over_both(grid):
     ("text", "message"),
     [
         ("seeds: [1]", "it needs `variants:`"),
-        ("variants:\n  a: {}\n  a: {masks: 0}", "line 10: a is set twice"),
+        ("variants:\n  a: {}\n  a: {masks: 0}", "line 11: a is set twice"),
         ("variants: {a: {}, A: {masks: 0}}", "two variants are called a"),
         ("variants: {../a: {}}", "its name becomes a folder's"),
         ("variants: {a: {mask: 0}}", "the variant 'a': mask is no option; did you mean masks?"),

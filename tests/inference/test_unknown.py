@@ -96,16 +96,22 @@ def test_the_distance_is_scipys_mahalanobis_with_a_shrunk_covariance():
     np.testing.assert_allclose(lone.distances(np.float32([[5, 0], [-1, 0], [0, 0]])), [0, 2, 1], atol=1e-6)
 
 
-@pytest.mark.parametrize(("fraction", "count"), [(0.05, 19), (0.05, 33), (0.2, 100)])
+@pytest.mark.parametrize(("fraction", "count"), [(0.05, 19), (0.05, 400), (0.2, 100)])
 def test_on_average_the_threshold_flags_its_fraction_of_new_images(fraction, count):
     draws = np.random.default_rng(0).random((2000, count))
-    flagged = [1 - Detector.of(None, scores, np.zeros(count), fraction).threshold for scores in draws]
+    flagged = [1 - Detector.of(None, scores, np.zeros(count), fraction, count).threshold for scores in draws]
     assert np.mean(flagged) == pytest.approx(fraction, abs=0.004) and fewest_held_out(0.05) == 19
+
+
+def test_a_threshold_from_few_groups_seldom_flags_twice_its_fraction(random):
+    draws = random.random((2000, 60)).repeat(5, axis=1)
+    flagged = np.array([1 - Detector.of(None, scores, np.zeros(300), 0.05, 60).threshold for scores in draws])
+    assert np.mean(flagged > 0.1) < 0.04 and flagged.mean() > 0.01
 
 
 def test_close_logits_make_an_image_less_familiar_with_half_the_weight_of_the_distance():
     statistics, features = ClassStatistics.of(np.float32(np.eye(2)), np.arange(2)), np.float32([[1, 0], [1, 0]])
-    detector = Detector.of(statistics, np.array([0.0, 2.0]), np.array([8.0, 0.0]), 0.5)  # deviations of 1 and 4
+    detector = Detector.of(statistics, np.array([0.0, 2.0]), np.array([8.0, 0.0]), 0.5, 2)  # deviations of 1 and 4
     close, clear = detector.scores(np.float32([[3, 0, 3], [0, 8, -1]]), features)
     assert close - clear == pytest.approx(8 * 0.5 / 4)
 
@@ -141,7 +147,7 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, trained, 
     assert [row["unknown"] for row in rows_of(cli, "run", *files)] == flags.tolist()
     table = csv.DictReader(cli("predict", "run", *files, "--format", "csv").out.splitlines())
     assert list({row["file"]: json.loads(row["unknown"]) for row in table}.values()) == flags.tolist()
-    assert model.evaluate().unknown.sum() == model.evaluate(tta=True).unknown.sum() == 6  # a fifth of 31 + 1
+    assert model.evaluate().unknown.sum() == model.evaluate(tta=True).unknown.sum() == 4  # a fifth of 31 + 1
 
     model.export("m.onnx")
     outputs, unknown = onnxruntime.InferenceSession("m.onnx").run(None, {"data": pixels_of(files)})
@@ -187,15 +193,19 @@ def test_a_head_that_is_a_convolution_is_exported_with_the_flag(cli, train, worl
 
 def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, refusal, trained, shapes, world):
     trained()
-    assert "it has 0 held-out images, and flagging 5% takes 19" in refusal("threshold", "run", "--split", "train")
-    assert "31 held-out images, and flagging 1% takes 99" in refusal("threshold", "run", "--unknown-fraction", 0.01)
+    assert "it has 0 independent held-out images, and flagging 5% takes 19" in refusal(
+        "threshold", "run", "--split", "train"
+    )
+    assert "31 independent held-out images, and flagging 1% takes 99" in refusal(
+        "threshold", "run", "--unknown-fraction", 0.01
+    )
     assert not list(Path("run").glob("unknown*"))
     shutil.copytree(world / "new", "mixed")
     shutil.copytree(world / "stripes", "mixed/stripes")
     for file in (shapes.parent / "images/train/0").iterdir():
         shutil.copy(file, f"mixed/0/seen-{file.name}")
     assert "like the 210 held-out ones" in cli("threshold", "run", "--data", "mixed").out
-    assert resattn.load("run").unknown(world / "new").sum() == 10
+    assert resattn.load("run").unknown(world / "new").sum() == 7
 
 
 @pytest.mark.learns
@@ -270,7 +280,7 @@ def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others
 def test_workers_train_a_run_that_gets_a_threshold_and_share_its_evaluation(cli, shapes, world):
     command = [*launcher("-n", 2), sys.executable, "-m", "resattn.tools"]
     execute(*command, "train", *TINY, "--data", shapes, "--save-dir", "run")
-    cli("threshold", "run")
+    cli("threshold", "run", "--unknown-fraction", 0.5)
     shutil.copytree(shapes.parent / "images/test", "week")
     (Path("week") / "zebra").mkdir()
     shutil.copy(world / "stripes/0.png", "week/zebra")  # so that one worker has none

@@ -94,7 +94,7 @@ def test_a_mask_without_parameters_is_drawn(cli, shapes):
 
 def test_the_example_is_compared_with_the_paper_and_its_runs_need_no_file(cli, shapes):
     shutil.copytree(ROOT / "examples", "examples")
-    small = "--data", shapes, *"--steps 2 -b 8 --seed 1 --tensorboard 0".split()
+    small = "--data", shapes, *"--steps 2 -b 8 --seed 1 --tensorboard 0 --validate-on test".split()
     cli("tune", "--grid", "examples/own_attention.yaml", *small)
     functions = {"spatial-mask": "with_mask", "squeeze-excitation": "with_module"}
     nets = {name: build_from_file(Path("examples/own_attention.py"), each, 3) for name, each in functions.items()}

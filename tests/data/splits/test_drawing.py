@@ -50,6 +50,6 @@ def test_folds_are_stratified_and_keep_groups_and_copies_whole(random):
 
 def test_a_class_of_two_scenes_keeps_both_for_training(random):
     scenes = np.r_[np.arange(100) // 5, 20 + np.arange(100) // 50]
-    features, labels = random.normal(size=(22, 64))[scenes] + random.normal(0, 0.1, (200, 64)), np.arange(200) // 100
+    features, labels = random.normal(size=(22, 64))[scenes] + random.normal(0, 0.005, (200, 64)), np.arange(200) // 100
     held = drawing.hold_out(Images(random_hashes(random, 200), labels, np.zeros(200, int), features), 0.1)
     assert np.bincount(labels[held]).tolist() == [10, 10] and not np.ptp(1 * held[:100].reshape(-1, 5), axis=1).any()
