@@ -147,7 +147,7 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, trained, 
     assert [row["unknown"] for row in rows_of(cli, "run", *files)] == flags.tolist()
     table = csv.DictReader(cli("predict", "run", *files, "--format", "csv").out.splitlines())
     assert list({row["file"]: json.loads(row["unknown"]) for row in table}.values()) == flags.tolist()
-    assert model.evaluate().unknown.sum() == model.evaluate(tta=True).unknown.sum() == 4  # a fifth of 31 + 1
+    assert model.evaluate().unknown.sum() == model.evaluate(tta=True).unknown.sum() == 4  # so few aim at 13.6%
 
     model.export("m.onnx")
     outputs, unknown = onnxruntime.InferenceSession("m.onnx").run(None, {"data": pixels_of(files)})
