@@ -159,8 +159,8 @@ def _read_groups(file: RecordFile) -> np.ndarray:
 
 
 def group_id(name: str) -> int:
-    """Positive. Checkpoints store these, so it must never change."""
-    digest = hashlib.blake2b(json.dumps(name).encode(), digest_size=7).digest()
+    """Positive, and the same in any letter case. Checkpoints store these, so it must never change."""
+    digest = hashlib.blake2b(json.dumps(name.casefold()).encode(), digest_size=7).digest()
     return 1 + int.from_bytes(digest, "little")
 
 

@@ -104,12 +104,12 @@ def test_groups_on_both_sides_are_not_held_out(fit, cli):
         save(
             scene(number), f"scans/{'val' if number >= 120 else 'train'}/{number % 2}/patient{number % 40}-{number}.png"
         )
-    flags = "--group-pattern", r"patient\d+"
+    flags = "--group-pattern", r"[Pp]atient\d+"
     printed = fit("scans", *flags, "--data", "packed")
     assert "120 training images, out of fold" in closing(printed)[0] and "Left out: 40 images" in printed
     assert "In a group that training has too: 40 of the val images" in cli("check", "packed").out
     for number in range(30, 50):
-        save(scene(1000 + number), f"later/{number % 2}/patient{number}-again.png")
+        save(scene(1000 + number), f"later/{number % 2}/Patient{number}-again.png")
     found = json.loads(cli("evaluate", "runs/scans", "--data", "later", *flags, "--json").out)
     assert (found["images"], found["left_out"]) == (10, 10)
     assert "Groups were not compared" in cli("evaluate", "runs/scans", "--data", "later").out
