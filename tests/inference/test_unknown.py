@@ -280,7 +280,7 @@ def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others
 def test_workers_train_a_run_that_gets_a_threshold_and_share_its_evaluation(cli, shapes, world):
     command = [*launcher("-n", 2), sys.executable, "-m", "resattn.tools"]
     execute(*command, "train", *TINY, "--data", shapes, "--save-dir", "run")
-    cli("threshold", "run", "--unknown-fraction", 0.5)
+    cli("threshold", "run", "--unknown-fraction", 0.3)  # which falls between two images' scores
     shutil.copytree(shapes.parent / "images/test", "week")
     (Path("week") / "zebra").mkdir()
     shutil.copy(world / "stripes/0.png", "week/zebra")  # so that one worker has none
