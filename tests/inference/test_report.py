@@ -75,7 +75,7 @@ def test_a_browser_shows_every_picture_runs_no_name_and_sorts_and_finds(page):
         assert texts("h1") == [r"<i>run\xe9"] and set(texts("#names td:first-child")) == set(SHOWN)
         assert set(texts(".truth")) == set(SHOWN) and all("<svg onload" in name for name in texts(".file")[:3])
         widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 3 + 2 * len(texts(".file")) and all(widths)
+        assert len(widths) == 4 + 2 * len(texts(".file")) and all(widths)  # four plots
         for counts in ["4", "5", "6"], ["6", "5", "4"]:
             browser.find_elements("css selector", "#names button")[-1].click()
             assert texts("#names td:last-child") == counts
