@@ -22,7 +22,7 @@ from resattn.objectives.criterion import Criterion
 from resattn.objectives.ordinal import Ordinal
 from resattn.training.features import Features
 from resattn.training.loaders import make_loader
-from resattn.training.probe import dense_head, has_dense_head
+from resattn.training.probe import Head, has_dense_head
 from resattn.training.train_batches import TrainBatches
 
 _BATCH_SIZE = 16
@@ -87,8 +87,8 @@ class Teacher:
         if has_dense_head(net):  # then the feature cache serves, and `fit` has already filled it for its own images
             fused = model.info["options"].get("fused", False)
             features = Features(net, model.spec.architecture, loader, self._cluster, fused, model.bfloat16)
-            weight, *bias = (parameter.data().asnumpy() for parameter in dense_head(net))
-            return np.einsum("nf,of->no", features.of(split), weight) + sum(bias)  # BLAS's bits depend on the shard
+            head = Head.of(net)
+            return np.einsum("nf,of->no", features.of(split), head.weight) + head.bias  # BLAS's bits vary by shard
         logits = []
         for images, _ in loader.validation(split):
             logits.append(model.logits(images))

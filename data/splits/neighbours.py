@@ -4,13 +4,14 @@ import numpy as np
 
 from resattn.data.progress import progress
 
+SMALLEST_NORM = 1e-12
 _CLUSTER_SIZE, _CLUSTERS_SEARCHED = 256, 16
 _MOST_SEARCHED_EXACTLY = 10_000
 _QUERIES_AT_A_TIME = 1024
 
 
 def unit_vectors(points: np.ndarray) -> np.ndarray:
-    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-12)
+    return points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), SMALLEST_NORM)
 
 
 def spread(rows: np.ndarray, count: int) -> np.ndarray:

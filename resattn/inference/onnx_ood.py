@@ -8,8 +8,9 @@ import mxnet as mx
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from resattn.data.splits.neighbours import SMALLEST_NORM
 from resattn.inference.export_checks import LOGITS, logits_session
-from resattn.inference.ood import SMALLEST_NORM, Detector
+from resattn.inference.ood import Detector
 from resattn.net.graph import with_features
 from resattn.net.nodes import Graph
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from resattn.data.splits.neighbours import SMALLEST_NORM, unit_vectors
 from resattn.objectives.classification import Classification
 from resattn.objectives.objective import Objective
 
@@ -16,7 +17,6 @@ from resattn.objectives.objective import Objective
 _RANK = 32  # of the covariance
 _MARGIN_WEIGHT = 0.5  # beside the distance, when both are standardised
 _STANDARD_ERRORS = 3  # between the rate that a threshold aims at, and twice the rate that was asked for
-SMALLEST_NORM = 1e-12
 _ROWS_AT_A_TIME = 1024
 
 
@@ -32,7 +32,7 @@ class ClassStatistics:
         from sklearn.utils.extmath import randomized_svd
         from threadpoolctl import threadpool_limits
 
-        points = _normalised(features)
+        points = unit_vectors(features)
         _, members, counts = np.unique(classes, return_inverse=True, return_counts=True)
         means = np.zeros((len(counts), points.shape[1]), np.float32)
         np.add.at(means, members, points)
@@ -55,7 +55,7 @@ class ClassStatistics:
         weights, biases = self.linear_terms()
         parts = []
         for start in range(0, len(features), _ROWS_AT_A_TIME):
-            points = _normalised(features[start : start + _ROWS_AT_A_TIME])
+            points = unit_vectors(features[start : start + _ROWS_AT_A_TIME])
             squares = np.square(points).sum(axis=1) - np.square(points @ self.axes).sum(axis=1)
             parts.append(squares + (points @ weights + biases).min(axis=1))
         return np.concatenate(parts)
@@ -108,7 +108,3 @@ def margins_of(objective: Objective, logits: np.ndarray) -> np.ndarray:
 def _top_two_gap(logits: np.ndarray) -> np.ndarray:
     second, first = np.partition(logits, -2, axis=1)[:, -2:].T
     return first - second
-
-
-def _normalised(features: np.ndarray) -> np.ndarray:
-    return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), SMALLEST_NORM)
