@@ -1,11 +1,12 @@
 """All that is needed to build a net again. Checkpoints store it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import mxnet as mx
 from mxnet.gluon import HybridBlock
 
+from resattn.net.attention_head import WithAttentionHead
 from resattn.net.entry import DataDependentInit, Entry
 from resattn.net.errors import NetError
 from resattn.net.graph import load_graph
@@ -39,6 +40,10 @@ class Architecture:
         return self.entry.title.format(name=self.entry.name, **self._all_options())
 
     @property
+    def has_attention_head(self) -> bool:
+        return self.options.get("head") == "attention"
+
+    @property
     def data_dependent_init(self) -> DataDependentInit | None:
         special = self.entry.data_dependent_init
         return special if special and self._all_options()[special.option] else None
@@ -56,7 +61,12 @@ class Architecture:
 
     def construct(self) -> HybridBlock:
         """The net without weights."""
-        return self.entry.build(self.model, self.outputs, self.photo, **self._all_options())
+        options = {name: value for name, value in self._all_options().items() if name != "head"}
+        net = self.entry.build(self.model, self.outputs, self.photo, **options)
+        return WithAttentionHead(net, self.outputs) if self.has_attention_head else net
+
+    def with_linear_head(self) -> "Architecture":
+        return replace(self, options=self.options | {"head": "linear"})
 
     def require_size(self, net: HybridBlock, size: tuple[int, int]) -> None:
         """Refuse another size of images that the built net cannot take."""

@@ -16,6 +16,7 @@ from resattn.net.nodes import INPUT, Graph, Node, trace, trace_if_possible
 from resattn.net.shapes import initialize
 from resattn.net.units import Tensor
 
+ATTENTION_SCORES = "attention_scores"  # in the name of an attention head's layer
 # These call Python, open files, hold graphs of their own, or are not MXNet's.
 _UNSAFE = re.compile(
     r"Custom|_(CustomFunction|Native|NDArray|CachedOp|TensorRT|foreach|while_loop|cond)"
@@ -93,11 +94,16 @@ def features_of(net: HybridBlock) -> HybridBlock:
 
 
 def with_features(graph: Graph) -> Graph:
-    """With the features as one more output."""
+    """With the features as one more output. Beside an attention head, they are those of the linear one."""
     head, nodes, pieces = graph.head(), list(graph.nodes), []
     if not head.features:
         raise NetError("this net has no weighted layer, so it has no features before one")
-    for at in head.features:
+    attended = [
+        nodes[number].inputs[0]
+        for number in head.nodes
+        if ATTENTION_SCORES in nodes[number].name and nodes[number].inputs
+    ]
+    for at in [at for at in head.features if at not in attended] or head.features:
         if any(nodes[number].op == "Convolution" and at in nodes[number].inputs for number in head.nodes):
             nodes.append(Node("Pooling", "", {"global_pool": "True", "pool_type": "avg", "kernel": "(1, 1)"}, [at]))
             at = len(nodes) - 1, 0

@@ -20,6 +20,10 @@ def children_of(block: Block) -> list[Block]:
     return list(block._children.values())
 
 
+def named_children(block: Block) -> dict[str, Block]:
+    return dict(block._children)
+
+
 def own_parameters(block: Block) -> dict[str, Parameter]:
     """The block's parameters, without those of its children."""
     return dict(block._reg_params)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,6 +31,12 @@ OPTIONS = {
         0,
         "give this many of the last stages a soft mask, which starts as 1 everywhere",
         nets="resnet*_v1b/convnext_*/mobilenetv3_*_100/efficientnet_*",
+    ),
+    "head": NetOption(
+        Literal["linear", "attention"],
+        "linear",
+        "attention adds a residual attention head, for evidence that covers little of the image",
+        nets="attention*/resnet*_v1b/convnext_*/mobilenetv3_*_100/efficientnet_*/vit_*/dinov2_*",
     ),
 }
 _OF_THE_PAPER = ("num_layers", "width", "masks", "combine", "mask_activation", "mask_shape", "unit")
@@ -76,7 +83,7 @@ def _whiten(net: Any, images: Any) -> None:
 
 
 ENTRIES = {
-    entry.name: entry
+    entry.name: replace(entry, options=(*entry.options, "head"))
     for entry in (
         Entry("attention", _attention, _OF_THE_PAPER, title="attention{num_layers}", trunk=_RESNET_TRUNK),
         Entry("attention_small", _small, _OF_THE_PAPER, title="attention_small{num_layers}"),

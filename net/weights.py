@@ -1,6 +1,6 @@
 """Starting a net from other weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import mxnet as mx
@@ -8,6 +8,7 @@ import numpy as np
 from mxnet.gluon import Block, HybridBlock, Parameter
 
 from resattn.net.architecture import Architecture
+from resattn.net.attention_head import WithAttentionHead, without_attention_head
 from resattn.net.attention_net import AttentionNet, recognise
 from resattn.net.blocks import head_of, named_parameters
 from resattn.net.entry import PretrainedTransform
@@ -56,6 +57,10 @@ def load_pretrained(net: Block, arrays: dict[str, np.ndarray], origin: str, keep
 
     An attention net takes ResNet-50's weights, and must be freshly initialised.
     """
+    if isinstance(net, WithAttentionHead):
+        loaded = load_pretrained(net.classifier, arrays, origin, keep_head)
+        own = named_parameters(net).keys() - named_parameters(net.classifier).keys()
+        return replace(loaded, fresh=[*loaded.fresh, *sorted(own)])
     if isinstance(net, AttentionNet):
         return _load_resnet_into_trunk(net, arrays, origin, keep_head)
     parameters = named_parameters(net)
@@ -66,7 +71,9 @@ def load_pretrained(net: Block, arrays: dict[str, np.ndarray], origin: str, keep
 
 
 def added_parameters(net: Block) -> set[Parameter]:
-    """Those that published weights do not cover, apart from the head: masks, and an attention net's spare units."""
+    """Those that published weights do not cover, apart from the linear head: masks, spare units, an attention head."""
+    if isinstance(net, WithAttentionHead):
+        return added_parameters(net.classifier) | set(net.attention_head.collect_params().values())
     return parameters_of_masks(net) | parameters_beyond_resnet(net)
 
 
@@ -111,7 +118,7 @@ def _copy_and_reset_head(net: Block, parameters: dict[str, Parameter], arrays: d
     for name, parameter in parameters.items():
         parameter.set_data(mx.nd.array(arrays[name], dtype=parameter.dtype))
     new_head = set(head_of(net)) - set(parameters.values())
-    if new_head and has_linear_head(net):
+    if new_head and has_linear_head(without_attention_head(net)):
         for parameter in new_head:  # a short run would not outgrow a random head's noise
             parameter.set_data(mx.nd.zeros(parameter.shape, dtype=parameter.dtype))
 

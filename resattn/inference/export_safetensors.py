@@ -18,6 +18,10 @@ def export_safetensors(model: TrainedModel, path: Path) -> Exported:
     """The bare weights, so here the view's normalisation and the objective's activation are the reader's job."""
     if model.spec.architecture.options.get("add_masks"):
         raise EngineError(f"{path}: timm's net has no place for the masks of --add-masks; export ONNX instead")
+    if model.spec.architecture.has_attention_head:
+        raise EngineError(
+            f"{path}: timm's net has no place for the attention head; export ONNX, or fit with --head linear"
+        )
     ours = {name: parameter.data().asnumpy() for name, parameter in named_parameters(model.build(mx.cpu())).items()}
     entries = metadata(model) | {
         "input": "Float32 [images, 3, height, width] from 0 to 255, resized, cropped and normalised as `view` says.",

@@ -78,6 +78,8 @@ def _timm_architecture(architecture: Architecture) -> str:
         raise EngineError(f"timm has no net that takes the weights of {architecture.name}; export ONNX instead")
     if architecture.options.get("add_masks"):
         raise EngineError("timm's net has no place for the masks of --add-masks; export ONNX instead")
+    if architecture.has_attention_head:
+        raise EngineError("timm's net has no place for the attention head; export ONNX, or fit with --head linear")
     if published.config.get("model_type") == "dinov2":
         raise EngineError(
             f"timm's DINOv2 has no head that reads both the class token and the mean patch, as {architecture.name}'s "

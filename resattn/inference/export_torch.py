@@ -83,7 +83,10 @@ def _arguments_of_build(architecture: Architecture) -> dict[str, Any]:
         raise EngineError(
             f"--format torch is for the attention nets, and this is {architecture.name}; try --format {other}"
         )
-    options = {name: OPTIONS[name].default for name in architecture.entry.options} | architecture.options
+    if architecture.has_attention_head:
+        raise EngineError(f"the exported {_MODEL} has no attention head; export ONNX, or train with --head linear")
+    names = (name for name in architecture.entry.options if name != "head")
+    options = {name: OPTIONS[name].default for name in names} | architecture.options
     return {"model": architecture.model, "photo": architecture.photo, **options}
 
 

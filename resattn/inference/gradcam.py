@@ -9,8 +9,8 @@ from mxnet.gluon import HybridBlock
 from mxnet.ndarray import NDArray
 
 from resattn.errors import EngineError
-from resattn.inference.feature_maps import last_feature_maps
 from resattn.net.compile import compile_net
+from resattn.net.feature_maps import last_feature_maps
 from resattn.net.graph import subnet
 from resattn.net.nodes import INPUT, Graph, Node, Port, trace
 

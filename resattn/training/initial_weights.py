@@ -9,6 +9,7 @@ from mxnet.gluon import Block
 from resattn.checkpoint import WEIGHTS
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
+from resattn.net.attention_head import without_attention_head
 from resattn.net.mini import start_as_identity
 from resattn.net.params import parse_arrays
 from resattn.net.pretrained import read_pretrained
@@ -36,9 +37,9 @@ def set_initial_weights(
     if special := spec.architecture.data_dependent_init:
         sample = train_data.split.subset(np.array(train_data.split.spread(special.images)))
         batches = replace(train_data.loader, rank=0, size=1).validation(sample)
-        special.set(net, np.concatenate([images.asnumpy() for images, _ in batches]))
+        special.set(without_attention_head(net), np.concatenate([images.asnumpy() for images, _ in batches]))
     if config.identity_init:
-        start_as_identity(net)
+        start_as_identity(without_attention_head(net))
     return None
 
 

@@ -11,9 +11,9 @@ from PIL import Image
 
 import resattn
 from resattn.inference.attention_maps import attention_maps
-from resattn.inference.feature_maps import last_feature_maps
 from resattn.inference.gradcam import GradCam
 from resattn.net.architecture import Architecture
+from resattn.net.feature_maps import last_feature_maps
 from resattn.net.nodes import trace
 from resattn.net.shapes import initialize
 from resattn.net.units import chain

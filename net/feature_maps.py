@@ -1,4 +1,4 @@
-"""Find a net's last tensors that have spatial axes: feature maps, with channels first or last, or patch tokens."""
+"""Find a net's tensors that have spatial axes: feature maps, with channels first or last, or patch tokens."""
 
 from dataclasses import dataclass, replace
 from math import prod
@@ -28,16 +28,22 @@ class Layout:
         return last.reshape(len(values), -1, *self.grid)
 
 
-def last_feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]:
-    """The last maps before the head: one, or one for each branch.
-
-    A head may read only a class token, so the last patches have no effect. Then it is the last attention's input.
-    """
+def feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]:
+    """All that have more than one position, for images of this size."""
     shapes = graph.shapes((2, 3, *size))
     found: dict[Port, Layout] = {}
     for port in sorted(shapes):
         if (layout := _follow(graph.nodes[port[0]], shapes[port], shapes, found)) and prod(layout.grid) > 1:
             found[port] = layout
+    return found
+
+
+def last_feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]:
+    """The last maps before the head: one, or one for each branch.
+
+    A head may read only a class token, so the last patches have no effect. Then it is the last attention's input.
+    """
+    shapes, found = graph.shapes((2, 3, *size)), feature_maps(graph, size)
     earlier = set(graph.ancestors(at for number, _ in found for at in graph.nodes[number].inputs))
     last = {port: layout for port, layout in found.items() if port[0] not in earlier}
     products = [node for node in graph.nodes if node.op in ("batch_dot", "_linalg_gemm2")]

@@ -1,0 +1,122 @@
+"""A residual attention head (Zhu and Wu, arXiv 2108.02456), which keeps small evidence from being averaged away."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from mxnet.gluon import Block, HybridBlock, nn
+
+from resattn.net.feature_maps import Layout, feature_maps
+from resattn.net.graph import ATTENTION_SCORES, subnet
+from resattn.net.internals import named_children
+from resattn.net.nodes import Graph, Node, Port, trace
+from resattn.net.units import Tensor
+
+LINEAR_SHARE = 0.25  # of the logits; the linear head sees deeper features, which makes up for the attention's mistakes
+NORM_EPSILON = 1e-6
+_USUAL_SIZE = 224, 224  # the map is chosen at this size, so that the same weights serve at any other
+
+
+class AttentionHead(HybridBlock):
+    """From [images, positions, channels] to logits: (1 + M) x T, applied to pooling.
+
+    Each output has a score at each position. Its logit is the mean score plus the softmax-weighted mean.
+    """
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        with self.name_scope():
+            self.norm = nn.LayerNorm(epsilon=NORM_EPSILON)
+            self.score = nn.Dense(outputs, flatten=False, weight_initializer="zeros", prefix=f"{ATTENTION_SCORES}_")
+
+    def hybrid_forward(self, F: Any, maps: Tensor) -> Tensor:
+        scores = self.score(self.norm(maps)).transpose((0, 2, 1))  # [images, outputs, positions]
+        return F.mean(scores, axis=2) + F.sum(F.softmax(scores) * scores, axis=2)
+
+
+@dataclass(frozen=True)
+class HeadInput:
+    """The feature map that the head reads: the last residual sum before the last downsampling, or else the last map.
+
+    In a ConvNeXt or ResNet that is the end of stage 3, which still has the detail and already has the meaning.
+    """
+
+    op: str
+    from_end: int  # its place among the nodes of that operator, which does not change with BatchNorm's mode
+    layout: Layout
+    shape: tuple[int, ...]
+
+    @staticmethod
+    def of(net: HybridBlock) -> "HeadInput":
+        graph = trace(net)
+        layouts = feature_maps(graph, _USUAL_SIZE)
+        sums = [at for at in layouts if graph.nodes[at[0]].op == "elemwise_add"] or [max(layouts)]
+        finer = [at for at in sums if prod(layouts[at].grid) > prod(layouts[sums[-1]].grid)]
+        port = (finer or sums)[-1]
+        op = graph.nodes[port[0]].op
+        from_end = sum(node.op == op for node in graph.nodes[port[0] :])
+        return HeadInput(op, from_end, layouts[port], graph.shapes((1, 3, *_USUAL_SIZE))[port])
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self._channel_axis]
+
+    def grid(self, net: HybridBlock, size: tuple[int, int]) -> tuple[int, ...]:
+        """The map's height and width, for images of this size."""
+        graph = trace(net)
+        layout = feature_maps(graph, size).get(self._port_in(graph))
+        return layout.grid if layout else (1, 1)
+
+    def added_to(self, graph: Graph) -> Graph:
+        """With the map as one more output, [images, positions, channels]."""
+        steps: list[tuple[str, dict[str, Any]]] = []
+        if self._channel_axis != len(self.shape) - 1:
+            steps.append(("transpose", {"axes": (0, *self.layout.axes, self._channel_axis)}))
+        if self.layout.first:
+            steps.append(("slice_axis", {"axis": 1, "begin": self.layout.first, "end": None}))
+        steps.append(("Reshape", {"shape": (0, -1, self.channels)}))
+        nodes, port = list(graph.nodes), self._port_in(graph)
+        for op, attrs in steps:
+            nodes.append(Node(op, "", {name: str(value) for name, value in attrs.items()}, [port]))
+            port = len(nodes) - 1, 0
+        return Graph(nodes, [*graph.outputs, port])
+
+    @property
+    def _channel_axis(self) -> int:
+        return next(axis for axis in range(1, len(self.shape)) if axis not in self.layout.axes)
+
+    def _port_in(self, graph: Graph) -> Port:
+        return [number for number, node in enumerate(graph.nodes) if node.op == self.op][-self.from_end], 0
+
+
+class WithAttentionHead(HybridBlock):
+    """A classifier with an attention head beside its linear one. Its parameters keep their names."""
+
+    classifier: HybridBlock
+
+    def __init__(self, classifier: HybridBlock, outputs: int) -> None:
+        super().__init__()
+        object.__setattr__(self, "classifier", classifier)  # not a child, or every name would get a prefix
+        for name, child in named_children(classifier).items():
+            self.register_child(child, name)
+        self.head_input = HeadInput.of(classifier)
+        self.attention_head = AttentionHead(outputs)
+
+    def hybrid_forward(self, F: Any, x: Tensor) -> Tensor:
+        logits, maps = subnet(self.classifier, self.head_input.added_to(trace(self.classifier)))(x)
+        return blend(logits, self.attention_head(maps))
+
+
+def blend(linear: Tensor, attention: Tensor) -> Tensor:
+    """Of the two heads' logits, in MXNet or NumPy."""
+    return linear * LINEAR_SHARE + attention * (1 - LINEAR_SHARE)
+
+
+def without_attention_head(net: Block) -> Block:
+    """On the same parameters."""
+    return net.classifier if isinstance(net, WithAttentionHead) else net
+
+
+def attention_in(graph: Graph) -> Port:
+    """The head's weights of the positions, [images, outputs, positions], in the graph of a net that has one."""
+    return max(number for number in graph.head().nodes if graph.nodes[number].op == "softmax"), 0
