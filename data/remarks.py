@@ -18,6 +18,12 @@ def print_remark(kind: Kind, text: str) -> None:
     print(lead + text, file=sys.stdout if kind == "note" else sys.stderr, flush=True)
 
 
+def say(*lines: str) -> None:
+    """At once, since a long step may follow."""
+    for line in lines:
+        print(line, flush=True)
+
+
 @dataclass(frozen=True)
 class Remarks:
     listener: Listener = print_remark

@@ -15,5 +15,7 @@ BACKBONES = [
     Backbone("convnext_tiny", 128, 1.45),
     Backbone("mobilenetv3_large_100", 224, 0.22),
 ]
+# With a budget, `fit` also tries this one. It was trained without labels, so its strengths are not ConvNeXt's.
+RIVAL = Backbone("dinov2_small", 224, 6.12)
 # Those whose scores were measured to hold in bfloat16; see docs/performance.md.
 ACCURATE_IN_BFLOAT16 = ("convnext_tiny",)

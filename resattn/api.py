@@ -15,7 +15,7 @@ from resattn.errors import Stopped as Stopped
 from resattn.net.errors import NetError as NetError
 
 if TYPE_CHECKING:
-    from resattn.autofit.fitter import FitResult
+    from resattn.autofit.final_run import FitResult
     from resattn.autofit.suspects import Audit
     from resattn.inference.model import Model
     from resattn.loop.run import Result
@@ -48,11 +48,11 @@ def fit(
     packing: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> "FitResult":
-    """Pack, check, choose, train, calibrate and score. `budget` is in minutes, and buys fine-tuning.
+    """Pack, choose, train, calibrate and score. `budget` is in minutes, and buys a second backbone and fine-tuning.
 
     The model flags about `unknown_fraction` of images like the set's own as unknown; with 0 it gets no threshold.
     The keywords are those of `pack`, which may also come as the dict `packing`, and training options, which win over
-    any choice.
+    any choice. `head` is "linear", "attention" or, by default, "auto".
     """
     from resattn.autofit.fit_request import Request
 

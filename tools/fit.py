@@ -1,4 +1,4 @@
-"""From images to a model: pack, check, choose a backbone, fit its head, calibrate, and fine-tune if that pays."""
+"""From images to a model: pack, check, choose a backbone and a head, calibrate, and fine-tune if that pays."""
 
 import argparse
 import shlex
@@ -21,13 +21,22 @@ def main(argv: list[str]) -> None:
     parser.usage = "%(prog)s SOURCE [OPTION ...]"
     parser.add_argument("source", metavar="SOURCE", help="whatever im2rec takes, or the prefix of a packed set")
     parser.add_number(
-        "--budget", kind=NonNegativeFloat, default=0, help="minutes for the whole command, which buy fine-tuning [0]"
+        "--budget",
+        kind=NonNegativeFloat,
+        default=0,
+        help="minutes for the whole command, which buy a second backbone and fine-tuning [0]",
     )
     parser.add_number(
         "--folds",
         kind=NonNegativeInt,
         default=0,
         help="also score by cross-validation on the training images",
+    )
+    parser.add_argument(
+        "--head",
+        type=str.lower,
+        choices=("auto", "linear", "attention"),
+        help="auto keeps the linear probe, unless an attention head is clearly better out of fold [auto]",
     )
     about = f"flag about this fraction of images like the set's own as unknown; 0 flags none [{UNKNOWN_FRACTION}]"
     parser.add_number("--unknown-fraction", kind=Decay, help=about)

@@ -4,16 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from resattn.autofit.fine_tuning import logits_of
-from resattn.autofit.frozen_backbone import FrozenBackbone
+from resattn.autofit.candidates import Candidate
 from resattn.data.remarks import some
-from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.related import Images
-from resattn.data.splits.seen import SeenImages
-from resattn.inference.closing_score import Candidate, ClosingScore
+from resattn.inference.closing_score import ClosingScore, PartScore
 from resattn.inference.trained_model import TrainedModel
 from resattn.score import Score, held_out_note, score
-from resattn.training.probe import Head
+from resattn.training.frozen_heads import FrozenHeads
 
 _FEWEST_OF_A_RARE_CLASS = 10
 
@@ -39,33 +36,26 @@ class Predictions:
 class Validation:
     """The validation images, and how they are related to each other and to the training images."""
 
-    def __init__(self, backbone: FrozenBackbone, training_features: np.ndarray, groups: np.ndarray | None) -> None:
-        """`groups` are the validation images' if `fit` drew them, which it did by whole groups."""
-        self._backbone, dataset = backbone, backbone.dataset
-        training, split = dataset.for_training()
-        self.split = split.with_hashes(hashes_of(split))
-        known = dataset.seen_before | dataset.seen_by_teacher | SeenImages.of(training)
-        self._seen, self._is_complete = known.among(self.split), known.is_complete
-        self._features = backbone.float32_features.of(self.split)
-        self._is_drawn, self._related = groups is not None, np.zeros(len(split), bool)
-        self._groups = Images.of(self.split, features=self._features).groups if groups is None else groups
-        if groups is None and self.has_unseen_images:
-            unseen = np.flatnonzero(~self._seen)
-            features = np.vstack([training_features, self._features[unseen]])
-            both = Images.of(training, self.split.subset(unseen), features=features)
-            self._related[unseen] = both.related_to_first(len(training))
+    def __init__(self, chosen: Candidate) -> None:
+        images, self._backbone = chosen.images, chosen.backbone
+        self._split, self._seen = images.validation, images.seen_in_validation
+        self._is_complete, self._is_drawn = images.known.is_complete, images.validation_groups is not None
+        self._related = np.zeros(len(self._split), bool)
+        if images.validation_groups is not None:
+            self._groups = images.validation_groups
+            return
+        features = self._backbone.float32_features.of(self._split)
+        self._groups = Images.of(self._split, features=features).groups
+        if len(unseen := np.flatnonzero(~self._seen)):
+            features = np.vstack([chosen.probing.features, features[unseen]])
+            both = Images.of(images.split, self._split.subset(unseen), features=features)
+            self._related[unseen] = both.related_to_first(len(images.split))
 
-    @property
-    def has_unseen_images(self) -> bool:
-        return not self._seen.all()
+    def of_logits(self, logits: np.ndarray) -> Predictions:
+        return Predictions(logits, self._split.labels, self._groups)
 
-    def of_head(self, head: Head) -> Predictions:
-        return Predictions(head(self._features), self.split.labels, self._groups)
-
-    def of_model(self, model: TrainedModel, is_probe: bool) -> Predictions:
-        if is_probe:  # the backbone is as it was, so its features serve
-            return self.of_head(Head.of(model.build()))
-        return Predictions(logits_of(model, self._backbone, self.split), self.split.labels, self._groups)
+    def of_heads(self, heads: FrozenHeads) -> Predictions:
+        return self.of_logits(heads.logits(self._backbone.float32_features, self._split))
 
     def on_new_scenes(self, found: Predictions) -> Score | None:
         """Without the images that the model has seen, or that resemble those."""
@@ -78,17 +68,17 @@ class Validation:
         name = "training images, out of fold"
         if self._is_drawn and len(out_of_fold):  # the validation images are one more fold
             out_of_fold, name = out_of_fold + unseen, "images, out of fold"
-        folds = self._candidate(model, out_of_fold, name)
+        folds = self._scored(model, out_of_fold, name)
         closing = ClosingScore.of(
-            self._candidate(model, unseen, "validation images"),
+            self._scored(model, unseen, "validation images"),
             related,
-            self._candidate(model, unrelated, "unrelated validation images") if related else None,
+            self._scored(model, unrelated, "unrelated validation images") if related else None,
             folds and replace(folds, includes_split=self._is_drawn),
         )
         as_given = self._backbone.score(found.logits, found.labels, found.groups) if self._seen.any() else None
         return closing, held_out_note(int(self._seen.sum()), as_given, self._is_complete)
 
-    def _candidate(self, model: TrainedModel, found: Predictions, name: str) -> Candidate | None:
+    def _scored(self, model: TrainedModel, found: Predictions, name: str) -> PartScore | None:
         if not len(found):
             return None
         objective, training = model.objective, self._backbone.dataset.for_training()[0]
@@ -102,4 +92,4 @@ class Validation:
         remarks = [*map(str, others), baseline, f"They have no image of {some(absent)}." if absent else ""]
         rare = objective.rare_classes(training.labels)
         has_rare = all(np.sum(found.labels == each) >= _FEWEST_OF_A_RARE_CLASS for each in rare)
-        return Candidate(f"{len(found)} {name}", first, list(filter(None, remarks)), has_rare)
+        return PartScore(f"{len(found)} {name}", first, list(filter(None, remarks)), has_rare)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import mxnet as mx
 import numpy as np
+from scipy.special import stdtrit
 
 from resattn.data.progress import progress
 from resattn.data.splits.drawing import assign_folds
@@ -14,6 +15,7 @@ from resattn.objectives.objective import Objective
 from resattn.training.probe import Probe, weighted
 
 FOLDS = 5
+FEWEST_TO_JUDGE = 20  # predictions, for a choice or a calibration
 _PENALTIES = [float(f"{10 ** (-step / 2):.0e}") for step in range(-3, 13)]
 _STRONGEST_PENALTY = 10  # divided by the outputs, as the loss's curvature is; a stronger one only underfits
 _STRONGEST_WITH_WEIGHTS = 100  # or the head learns a rare class's few images by heart, whatever their weight
@@ -82,18 +84,18 @@ class CrossValidation:
         return assign_folds(self.objective.form.strata(self.labels), count, self.hashes, self.groups, self.seed)
 
     def probe(self, chosen: np.ndarray) -> Probe:
-        features, targets = self.features[chosen], self._training_targets[chosen]
+        features, targets = self.features[chosen], self.training_targets[chosen]
         if self.unlabelled:
             features, targets = np.vstack([features, self.unlabelled[0]]), np.vstack([targets, self.unlabelled[1]])
         return Probe(features, weighted(targets, self.class_weights), self.objective, self.has_bias)
 
     @property
-    def _training_targets(self) -> np.ndarray:
+    def training_targets(self) -> np.ndarray:
         return self.targets if self.blended_targets is None else self.blended_targets
 
     def within(self, chosen: np.ndarray) -> "CrossValidation":
         columns = {name: getattr(self, name)[chosen] for name in ("features", "labels", "hashes", "seen")}
-        columns["blended_targets"] = self._training_targets[chosen]
+        columns["blended_targets"] = self.training_targets[chosen]
         return replace(self, groups=np.unique(self.groups[chosen], return_inverse=True)[1], **columns)
 
     @cached_property
@@ -114,20 +116,35 @@ class CrossValidation:
                     logits[held] = probe.fit(penalty, rough=True)(self.features[held])
                     bar.update()
                 loss = losses(self.objective, logits[judged], weighted(targets, self.class_weights)).mean()
-                deficit = self._deficit(logits[judged], targets)
-                if (deficit, loss / 0.995) < best[0]:  # a weaker penalty must gain something
-                    best = (deficit, loss), penalty, logits
+                monitored = deficit(self.monitor, logits[judged], targets) if self.monitor else 0.0
+                if (monitored, loss / 0.995) < best[0]:  # a weaker penalty must gain something
+                    best = (monitored, loss), penalty, logits
                 elif penalty < best[1] / 5 and not self.monitor:  # two steps without a gain; a metric may yet move
                     break
         return best[1:]
 
-    def _deficit(self, logits: np.ndarray, targets: np.ndarray) -> float:
-        """The monitored metric, signed so that lower is better."""
-        if not self.monitor:
-            return 0.0
-        value = (self.monitor.summarize or np.mean)(self.monitor.measure((logits,), (targets,)))
-        return float(np.nan_to_num(-value if self.monitor.higher_is_better else value, nan=1e300))
+
+def deficit(metric: Metric, logits: np.ndarray, targets: np.ndarray) -> float:
+    """The metric, signed so that lower is better."""
+    value = (metric.summarize or np.mean)(metric.measure((logits,), (targets,)))
+    return float(np.nan_to_num(-value if metric.higher_is_better else value, nan=1e300))
 
 
 def losses(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return objective.losses_of(mx.nd.array(logits), mx.nd.array(targets)).asnumpy()
+
+
+def temperature(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> float:
+    return objective.calibration(logits, targets).get("temperature", 1)
+
+
+def calibrated_losses(objective: Objective, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return losses(objective, logits / temperature(objective, logits, targets), targets)
+
+
+def is_clearly_lower(found: np.ndarray, baseline: np.ndarray, groups: np.ndarray) -> bool:
+    """Of two losses for each image: a one-sided paired t-test at 5%, in which each group counts once."""
+    gains = np.bincount(groups, baseline - found)[np.unique(groups)]
+    if len(gains) < 2:
+        return False
+    return bool(gains.mean() > stdtrit(len(gains) - 1, 0.95) * gains.std(ddof=1) / np.sqrt(len(gains)))

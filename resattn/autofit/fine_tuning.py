@@ -2,59 +2,24 @@
 
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import mxnet as mx
 import numpy as np
 
+from resattn.autofit.candidates import Candidate
+from resattn.autofit.cross_validation import FEWEST_TO_JUDGE, FOLDS, calibrated_losses
+from resattn.autofit.fine_tuning_recipe import length_within, recipe
 from resattn.autofit.frozen_backbone import FrozenBackbone
+from resattn.autofit.mirroring import mirroring_keeps_targets
 from resattn.checkpoint import find_checkpoint, peek_json
-from resattn.config.train_config import Config
+from resattn.data.remarks import say
 from resattn.data.split import Split
 from resattn.errors import Stopped
 from resattn.inference.trained_model import TrainedModel
-from resattn.net.blocks import batch_norms
-from resattn.net.compile import compile_net
 from resattn.objectives.regression import Regression
 from resattn.quiet import silenced_stdout
 from resattn.train_cifar import train
-
-MOST_EPOCHS = 12
-_OVERHEAD = 1.25  # of a run over its passes: the optimizer, saving, and the machine's noise
-
-
-def recipe(backbone: FrozenBackbone, images: int) -> dict[str, Any]:
-    """From the probe's head, gently, so that the features are not spoilt (Kumar et al., arXiv 2202.10054)."""
-    batch = 64 if backbone.cluster.device.device_type == "gpu" else 16
-    options = {"optimizer": "adamw", "lr": 1e-4, "weight_decay": 0.05, "no_wd": True, "clip_norm": 1.0}
-    options |= {"schedule": "one-cycle", "cycle_rise": 0.15, "batch_size": max(1, min(batch, images // 2))}
-    options |= {"mirror": not backbone.dataset.is_small}  # digits and letters come as small images
-    transform = backbone.spec.transform
-    if transform.shows_whole_image:  # a random crop or shift could cut off what tells the class
-        options |= {"crop_scale": (1.0, 1.0), "crop_aspect": (1.0, 1.0)} if transform.photo else {"shift": 0}
-    elif transform.photo:
-        options["crop_scale"] = (0.6, 1.0)
-    # Batches this small would blur the statistics that the probe's features were made with.
-    return options | ({"batch_norm": "frozen"} if batch_norms(backbone.net) else {})
-
-
-def seconds_an_image(backbone: FrozenBackbone, config: Config) -> float:
-    """Of training, from a few steps on a net that is then thrown away."""
-    device, transform = backbone.cluster.device, backbone.spec.transform
-    net = backbone.spec.architecture.build(transform.size, device)
-    network = compile_net(net, backbone.features.fused, backbone.features.bfloat16)
-    images = mx.nd.random.normal(
-        shape=(config.batch_size if device.device_type == "gpu" else 4, 3, *transform.size), ctx=device
-    )
-    for _ in range(2):  # the first one allocates
-        start = time.perf_counter()
-        with mx.autograd.record():
-            logits = network(images)
-        logits.backward()
-        mx.nd.waitall()
-    return _OVERHEAD * (time.perf_counter() - start) / len(images)
 
 
 @dataclass(frozen=True)
@@ -65,25 +30,84 @@ class Trial:
     logits: np.ndarray  # at that point; a row for each training image, of which only the held ones are filled
 
 
-def try_fine_tuning(
-    backbone: FrozenBackbone, config: Config, training: Split, held: np.ndarray, options: dict[str, Any]
-) -> Trial:
-    """A run of its own on the images that are not `held`, which is then thrown away."""
-    splits = {"train": training.subset(np.flatnonzero(~held)), "val": training.subset(np.flatnonzero(held))}
-    with tempfile.TemporaryDirectory() as folder, silenced_stdout():
-        config = replace(config, save_dir=folder, log_dir=folder, tensorboard=False, save_period=0, keep_last=0)
-        try:
-            run = train(config, replace(backbone.dataset, splits=splits, held_out=None), backbone.cluster)
-        except Stopped:
-            print("Stopped in a trial of fine-tuning, so there is no run to resume", file=sys.stderr)
-            raise
-        best = peek_json(find_checkpoint(run))["run"]
-        model = TrainedModel(run, backbone.cluster.device)
-    logits = np.zeros((len(training), backbone.objective.outputs), np.float32)
-    logits[held] = logits_of(model, backbone, splits["val"])
-    if isinstance(model.objective, Regression):  # the trial standardised its targets by its own images
-        logits = backbone.objective.targets(model.objective.predict(logits))
-    return Trial(options, held, -(-best["step"] // best["steps_per_epoch"]), logits)
+class FineTuning:
+    """Of the chosen candidate. Without a `deadline`, by `time.monotonic`, it needs a length from the user."""
+
+    def __init__(self, chosen: Candidate, deadline: float | None, folds: int) -> None:
+        self._chosen, self._deadline, self._folds = chosen, deadline, folds
+
+    def trial_that_pays(self) -> Trial | None:
+        """A run on four fifths of the training images, if it beat the frozen backbone on the other fifth."""
+        chosen, folds = self._chosen, self._chosen.probing.folds(FOLDS)
+        held = folds == folds.min()
+        options = recipe(chosen.backbone, int(np.sum(~held)))
+        if chosen.options.given.get("epochs") or chosen.options.given.get("steps"):
+            options |= self._augmentation()
+            say(f"Trying the fine-tuning, judged on {held.sum()} of the training images ...")
+            trial = self.run(held, options, val_period=0)
+            return trial if self._pays(trial) else None
+        if self._deadline is None:
+            return None
+        length = length_within(self._deadline, chosen, chosen.options.config(**options), held.sum(), self._folds)
+        if not length:
+            return None
+        options |= length | self._augmentation()
+        cached = ", with the teacher's outputs cached" if options.get("teacher_cache") else ""
+        say(f"Trying {options['epochs']} epochs of fine-tuning{cached}, judged on {held.sum()} training images ...")
+        trial = self.run(held, options, val_first=True)
+        if not trial.epochs:
+            say(f"No fine-tuning: no epoch scored better than the probe's {chosen.score(trial.logits, held)}")
+            return None
+        return replace(trial, options=options | {"epochs": trial.epochs}) if self._pays(trial) else None
+
+    def run(self, held: np.ndarray, options: dict[str, Any], **extra: Any) -> Trial:
+        """A run of its own on the images that are not `held`, which is then thrown away."""
+        backbone, training = self._chosen.backbone, self._chosen.images.split
+        config = self._chosen.options.config(**options | extra)
+        splits = {"train": training.subset(np.flatnonzero(~held)), "val": training.subset(np.flatnonzero(held))}
+        with tempfile.TemporaryDirectory() as folder, silenced_stdout():
+            config = replace(config, save_dir=folder, log_dir=folder, tensorboard=False, save_period=0, keep_last=0)
+            try:
+                run = train(config, replace(backbone.dataset, splits=splits, held_out=None), backbone.cluster)
+            except Stopped:
+                print("Stopped in a trial of fine-tuning, so there is no run to resume", file=sys.stderr)
+                raise
+            best = peek_json(find_checkpoint(run))["run"]
+            model = TrainedModel(run, backbone.cluster.device)
+        logits = np.zeros((len(training), backbone.objective.outputs), np.float32)
+        logits[held] = logits_of(model, backbone, splits["val"])
+        if isinstance(model.objective, Regression):  # the trial standardised its targets by its own images
+            logits = backbone.objective.targets(model.objective.predict(logits))
+        return Trial(options, held, -(-best["step"] // best["steps_per_epoch"]), logits)
+
+    def _augmentation(self) -> dict[str, Any]:
+        if "mirror" in self._chosen.options.given:
+            return {}
+        if keeps := mirroring_keeps_targets(self._chosen):
+            say("Augmentation: mirroring, since left and right say nothing about the targets; see --mirror")
+        else:
+            say("Augmentation: no mirroring, since left and right help to tell the targets apart; see --mirror")
+        return {"mirror": keeps}
+
+    def _pays(self, trial: Trial) -> bool:
+        chosen, images = self._chosen, self._chosen.images
+        held = trial.held & chosen.is_predicted
+        judged = held & ~images.seen
+        if judged.sum() < min(FEWEST_TO_JUDGE, held.sum()):
+            judged = held
+        if not images.is_held_out[judged].all():
+            say("--init-from or --teacher was trained on these images, so the next two figures are not held out")
+        both, objective, targets = (trial.logits, chosen.logits), chosen.probing.objective, chosen.probing.targets
+        tuned, probe = (chosen.score(logits, judged) for logits in both)
+        tuned_loss, probe_loss = (calibrated_losses(objective, each[judged], targets[judged]).mean() for each in both)
+        if self._deadline:  # it picked the best of several epochs on these very images, so a better score is not enough
+            pays = tuned_loss < probe_loss and not probe.beats(tuned.value)
+        else:
+            pays = tuned.beats(probe.value) or (tuned_loss < probe_loss and not probe.beats(tuned.value))
+        verdict = f"Fine-tuning for {trial.epochs} epochs" if pays else "No fine-tuning"
+        say(f"{verdict}: it reached {tuned} and a calibrated loss of {tuned_loss:.4g}")
+        say(f"  On the same images, the probe has {probe} and {probe_loss:.4g}")
+        return pays
 
 
 def logits_of(model: TrainedModel, backbone: FrozenBackbone, split: Split) -> np.ndarray:

@@ -46,6 +46,8 @@ class Request:
         unknown_fraction = Option("unknown_fraction", Decay).read(unknown_fraction)
         packing = {name: value for name, value in options.items() if name in PACKING}
         training = {name: value for name, value in options.items() if name not in PACKING}
+        if str(training.get("head")).lower() == "auto":  # only `fit` has this value
+            del training["head"]
         given, started = read_keywords(Config, training, PACKING), time.monotonic()
         budget, folds = Option("budget", NonNegativeFloat).read(budget), Option("folds", NonNegativeInt).read(folds)
         _refuse_idle_options(given, budget, folds)

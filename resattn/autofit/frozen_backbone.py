@@ -13,7 +13,9 @@ from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.net.backbones import ACCURATE_IN_BFLOAT16, BACKBONES
+from resattn.metric import Metric
+from resattn.net.attention_head import without_attention_head
+from resattn.net.backbones import ACCURATE_IN_BFLOAT16, BACKBONES, RIVAL, Backbone
 from resattn.net.registry import canonical
 from resattn.score import Score, score
 from resattn.training.build import build_net
@@ -24,7 +26,8 @@ from resattn.training.loss import probe_weights
 from resattn.training.probe import dense_head
 from resattn.training.resolve import resolve
 
-_GMACS_PER_CORE = 15_000  # multiply-adds for all the features: about ten minutes of one core
+_GMACS_PER_SECOND = 25  # of one slow core
+_SECONDS_FOR_FEATURES = 600
 _CORES_IN_A_GPU = 100
 
 
@@ -39,11 +42,30 @@ def choose_backbone(dataset: Dataset, cluster: Cluster, given: Mapping[str, Any]
     transform["form"] = "imagenet"
     if model := given.get("model"):
         return {"pretrained": "auto", **transform, **_precision_for(model)}
+    quick = (each for each in BACKBONES if seconds_for_features(each, dataset, cluster) <= _SECONDS_FOR_FEATURES)
+    return _options_for(next(quick, BACKBONES[-1])) | transform
+
+
+def choose_rival(given: Mapping[str, Any], chosen: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Options for `RIVAL` in place of the `chosen` backbone. None if the user has said anything about the backbone."""
+    if given.keys() & {"model", "pretrained", "init_from", "input_size", "add_masks", "batch_norm"}:
+        return None
+    return {name: value for name, value in chosen.items() if name != "bfloat16"} | _options_for(RIVAL)
+
+
+def seconds_for_features(backbone: Backbone, dataset: Dataset, cluster: Cluster) -> float:
+    """An estimate that errs high."""
     cores = _CORES_IN_A_GPU if cluster.device.device_type == "gpu" else len(os.sched_getaffinity(0))
-    allowance = _GMACS_PER_CORE * cores / sum(map(len, dataset.splits.values()))
-    backbone = next((each for each in BACKBONES if each.gmacs <= allowance), BACKBONES[-1])
-    options = {"model": backbone.model, "pretrained": "auto", "input_size": backbone.side}
-    return options | transform | _precision_for(backbone.model)
+    return backbone.gmacs * sum(map(len, dataset.splits.values())) / (_GMACS_PER_SECOND * cores)
+
+
+def _options_for(backbone: Backbone) -> dict[str, Any]:
+    return {
+        "model": backbone.model,
+        "pretrained": "auto",
+        "input_size": backbone.side,
+        **_precision_for(backbone.model),
+    }
 
 
 def _precision_for(model: str) -> dict[str, Any]:
@@ -58,7 +80,7 @@ class FrozenBackbone:
         self.objective, self.dataset, self.cluster = self.spec.objective, dataset, cluster
         transform, architecture = self.spec.transform, self.spec.architecture
         self.net = build_net(self.config, self.spec, cluster.device)  # seeded, for the feature cache's key
-        self.has_bias = len(dense_head(self.net)) == 2
+        self.has_bias = len(dense_head(without_attention_head(self.net))) == 2
         load_backbone(self.net, self.config, self.spec)
         self.features = Features(
             self.net,
@@ -110,8 +132,13 @@ class FrozenBackbone:
         is_number = name in self.objective.metric_names and self.objective.metric(name).higher_is_better is not None
         return name if is_number else ""
 
+    @property
+    def metric(self) -> Metric:
+        """The one that leads every score."""
+        return self.objective.metric(self.metric_names[0])
+
     def score(self, logits: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> Score:
-        return score(self.objective.metric(self.metric_names[0]), logits, self.objective.targets(labels), groups)
+        return score(self.metric, logits, self.objective.targets(labels), groups)
 
     def use_split(self, dataset: Dataset) -> None:
         """The same set with other held-out images. Real numbers are standardised by the training images alone."""

@@ -18,7 +18,7 @@ FEWEST_GROUPS = 30  # of fewer independent images, a score is little more than a
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PartScore:
     images: str  # as in "Score on 31 validation images"
     score: Score
     remarks: Sequence[str] = ()  # other metrics, and the baseline of an imbalanced set
@@ -46,10 +46,10 @@ class ClosingScore:
 
     @staticmethod
     def of(
-        whole: Candidate | None,
+        whole: PartScore | None,
         related: int = 0,
-        unrelated: Candidate | None = None,
-        out_of_fold: Candidate | None = None,
+        unrelated: PartScore | None = None,
+        out_of_fold: PartScore | None = None,
     ) -> "ClosingScore":
         """`whole` is a split without what the model has seen. `related` of its images resemble training images."""
         lead = _most_credible(whole, related, unrelated, out_of_fold)
@@ -83,8 +83,8 @@ def score_path(run: Path, weights: bytes) -> Path:
 
 
 def _most_credible(
-    whole: Candidate | None, related: int, unrelated: Candidate | None, out_of_fold: Candidate | None
-) -> Candidate:
+    whole: PartScore | None, related: int, unrelated: PartScore | None, out_of_fold: PartScore | None
+) -> PartScore:
     """Picking the lower of two close scores would be pessimistic, so only a clear difference counts."""
     if not whole:
         assert out_of_fold

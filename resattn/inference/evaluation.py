@@ -19,7 +19,7 @@ from resattn.data.split import Split
 from resattn.data.splits.related import Images
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
-from resattn.inference.closing_score import Candidate, ClosingScore
+from resattn.inference.closing_score import ClosingScore, PartScore
 from resattn.inference.eval_data import (
     Chosen,
     chose_checkpoint,
@@ -102,14 +102,14 @@ class Evaluation:
         may_be_fits = self.model.checkpoint and not (self.is_mirrored or self.model.bfloat16)
         if may_be_fits and (stored := ClosingScore.read(self.model.score_path, self.chosen.split, self.objective)):
             return stored
-        whole = Candidate(self.subject, self.score, [self.imbalance_note] if self.imbalance_note else [])
+        whole = PartScore(self.subject, self.score, [self.imbalance_note] if self.imbalance_note else [])
         if self.seen.any():
             return ClosingScore.of(replace(whole, images=f"{self.subject}, which are not held out"))
         related = related_to_training(self.model, self.chosen._replace(split=self.split))
         unrelated = None
         if related.any() and not related.all():
             score = score_of_rows(self.score.metric, self.score_rows[~related], self.groups[~related])
-            unrelated = Candidate(f"{score.images} unrelated images", score)
+            unrelated = PartScore(f"{score.images} unrelated images", score)
         return ClosingScore.of(whole, int(related.sum()), unrelated)
 
     @property

@@ -9,14 +9,16 @@ from mxnet.gluon import Block
 from resattn.checkpoint import WEIGHTS
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
-from resattn.net.attention_head import without_attention_head
+from resattn.net.attention_head import WithAttentionHead, without_attention_head
 from resattn.net.mini import start_as_identity
 from resattn.net.params import parse_arrays
 from resattn.net.pretrained import read_pretrained
 from resattn.net.pretrained_trunk import OMITTED_UNIT
 from resattn.net.weights import load_matching, load_pretrained, read_weights_file
+from resattn.training.attention_probe import AttentionProbe
 from resattn.training.exported_folder import read_source
 from resattn.training.features import Features
+from resattn.training.frozen_heads import FrozenHeads
 from resattn.training.loss import probe_weights
 from resattn.training.model_spec import ModelSpec
 from resattn.training.origin import is_weights_file
@@ -71,8 +73,12 @@ def start_from(net: Block, name: str, config: Config | None = None, spec: ModelS
 
 
 def _set_probe(net: Block, config: Config, train_data: TrainBatches, features: Features) -> None:
-    parameters, objective = dense_head(net), train_data.objective
+    objective, images = train_data.objective, train_data.images
     targets = weighted(train_data.plain_targets(), probe_weights(config, objective, train_data.split))
-    probe = Probe(features.of(train_data.images), targets, objective, len(parameters) == 2)
-    for parameter, values in zip(parameters, vars(probe.fit(config.probe)).values(), strict=False):
-        parameter.data()[:] = values.astype(parameter.dtype)
+    has_bias, attention = len(dense_head(features.net)) == 2, None
+    if isinstance(net, WithAttentionHead):
+        sample = features.sample_for_maps(images)
+        probe = AttentionProbe(features.maps_of(images.subset(sample)), objective, config.seed)
+        attention = probe.fit(np.arange(len(sample)), targets[sample])
+    linear = Probe(features.of(images), targets, objective, has_bias).fit(config.probe)
+    FrozenHeads(linear, attention).copy_into(net)

@@ -1,9 +1,8 @@
-"""A run that only fits a linear probe: `--probe X --epochs 0`."""
+"""A run that only fits its heads on frozen features: `--probe X --epochs 0`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-import mxnet as mx
 import numpy as np
 
 from resattn.config.train_config import Config
@@ -16,8 +15,8 @@ from resattn.loop.run import Initializer, Result, train_task
 from resattn.loop.run_info import RunInfo
 from resattn.loop.task import Batch, Task
 from resattn.training.features import Features
+from resattn.training.frozen_heads import FrozenHeads
 from resattn.training.model_spec import ModelSpec
-from resattn.training.probe import dense_head
 
 _FEATURES_AT_A_TIME = 2048
 
@@ -32,18 +31,15 @@ def train_probe(
     loader: DaliLoader,
     val_split: Split,
 ) -> Result:
-    """The backbone stays as it is, so validation passes its cached features through the head alone."""
+    """The backbone stays as it is, so validation passes its cached features through the heads alone."""
     features = Features(task.net, spec.architecture, loader, cluster, config.fused)  # float32, as `predict` is
-    head, own = dense_head(task.net), shard(len(val_split), cluster.rank, cluster.size)
+    own = shard(len(val_split), cluster.rank, cluster.size)
 
     def batches() -> Iterator[Batch]:
+        heads = FrozenHeads.of(task.net)
         for start in own[::_FEATURES_AT_A_TIME]:
             part = val_split.subset(np.arange(start, min(start + _FEATURES_AT_A_TIME, own.stop)))
-            inputs, targets = features.of(part), spec.objective.targets(part.labels)
-            yield Batch((from_numpy(inputs, cluster.device),), (from_numpy(targets, cluster.device),))
+            logits, targets = heads.logits(features, part), spec.objective.targets(part.labels)
+            yield Batch((from_numpy(logits, cluster.device),), (from_numpy(targets, cluster.device),))
 
-    def through_head(inputs: mx.nd.NDArray) -> mx.nd.NDArray:
-        arrays = [parameter.data() for parameter in head]
-        return mx.nd.FullyConnected(inputs, *arrays, num_hidden=spec.objective.outputs, no_bias=len(arrays) == 1)
-
-    return train_task(replace(task, val_batches=batches), config, cluster, initialize, info, through_head)
+    return train_task(replace(task, val_batches=batches), config, cluster, initialize, info, lambda logits: logits)

@@ -215,10 +215,7 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone
     probe = resattn.fit(shapes, init_from=backbone, new_head=True)
     printed = cli(*ruinous, "--save-dir", "in_the_trial").out
     assert "No fine-tuning: it reached accuracy 0." in printed and "On the same images, the probe has " in printed
-    monkeypatch.setattr(
-        "resattn.autofit.fitter.Fitter._calibrated_loss", lambda self, logits, chosen: -np.abs(logits).max()
-    )
-    monkeypatch.setattr("resattn.autofit.fitter.Fitter._score", lambda *_: probe.score)
+    monkeypatch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
     assert "Fine-tuning failed on the full set" in cli(*ruinous, "--save-dir", "at_the_end").out
     assert outcome("in_the_trial")["last"] == outcome("at_the_end")["last"] == outcome(probe)["last"]
 
@@ -272,8 +269,8 @@ def test_a_stopped_fit_advises_a_command_that_goes_on_and_sets_the_threshold(cli
     calls = itertools.count()
     with monkeypatch.context() as patch:
         patch.setattr(
-            "resattn.autofit.fitter.Fitter._consider_fine_tuning",
-            lambda self, _: Trial({"epochs": 2, "lr": 1e-4}, np.zeros(96, bool), 2, self._probing.logits),
+            "resattn.autofit.fine_tuning.FineTuning.trial_that_pays",
+            lambda self: Trial({"epochs": 2, "lr": 1e-4}, np.zeros(96, bool), 2, self._chosen.logits),
         )
         patch.setattr("resattn.loop.run._catching_signals", lambda: nullcontext(lambda: next(calls) > 1))
         printed = cli("fit", shapes, "--init-from", backbone, status=STOPPED).out

@@ -1,7 +1,6 @@
 """Unknown images: the score, its threshold, and every place that shows the flag."""
 
 import csv
-import itertools
 import json
 import shutil
 import sys
@@ -245,8 +244,7 @@ def test_fit_sets_it_out_of_fold_for_a_probe_and_on_validation_after_fine_tuning
     probe = resattn.load("probe")
     assert 0.1 < probe.unknown(world / "new").mean() < 0.3 and probe.unknown(world / "stripes").all()
     with monkeypatch.context() as patch:
-        losses = itertools.count()  # the trial's is asked for first, so fine-tuning wins
-        patch.setattr("resattn.autofit.fitter.Fitter._calibrated_loss", lambda *_: next(losses))
+        patch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
         assert "5% of images like the 24 held-out" in fit("tuned", "--epochs", 1, "--lr", 0.001)
     assert "like the 31 held-out" in fit("seen", source=shapes)  # the first weights were trained on these
     assert "flagging 0.1% takes 999" in fit("few", "--unknown-fraction", 0.001)

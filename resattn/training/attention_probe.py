@@ -1,0 +1,93 @@
+"""An attention probe: the head of net/attention_head.py, trained in NumPy on frozen feature maps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from mxnet.gluon import Parameter
+from threadpoolctl import threadpool_limits
+
+from resattn.data.progress import progress
+from resattn.net.attention_head import AttentionHead
+from resattn.objectives.criterion import Criterion
+
+# Chosen on other sets than those that the manual reports.
+_BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 32, 20, 100, 600
+_LEARNING_RATE, _PENALTY = 0.01, 0.01
+_DROPOUT = 0.5  # of an image's channels, at all its positions alike
+_SMALLEST_DEVIATION = 1e-2  # below it, a channel's variation is mostly the rounding of the cached maps
+
+
+@dataclass(frozen=True)
+class AttentionWeights:
+    """Those of an `AttentionHead`, which here takes maps whose positions are already normalised."""
+
+    gamma: np.ndarray
+    beta: np.ndarray
+    weight: np.ndarray  # [outputs, channels]
+    bias: np.ndarray
+
+    @staticmethod
+    def parameters_of(head: AttentionHead) -> list[Parameter]:
+        return [head.norm.gamma, head.norm.beta, head.score.weight, head.score.bias]
+
+    def __call__(self, maps: np.ndarray) -> np.ndarray:
+        return _logits(maps, self.weight * self.gamma, self.bias + self.weight @ self.beta)
+
+
+class AttentionProbe:
+    """Takes over `maps`, [images, positions, channels], and standardises their channels in place."""
+
+    def __init__(self, maps: np.ndarray, objective: Criterion, seed: int) -> None:
+        self._maps, self._objective, self._seed = maps, objective, seed
+        self._mean = maps.mean(axis=1).mean(axis=0)
+        maps -= self._mean
+        variance = np.einsum("npc,npc->nc", maps, maps).mean(axis=0) / maps.shape[1]
+        self._scale = 1 / np.maximum(np.sqrt(variance), _SMALLEST_DEVIATION)
+        maps *= self._scale
+
+    def fit(self, rows: np.ndarray, targets: np.ndarray, title: str = "attention head") -> AttentionWeights:
+        """On those images, with a target for each. Adam, with a learning rate that falls to 0."""
+        random, channels = np.random.default_rng(self._seed), self._maps.shape[2]
+        steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+        order = np.concatenate([random.permutation(len(rows)) for _ in range(steps * _BATCH // len(rows) + 1)])
+        weights, mean, square = np.zeros((3, self._objective.outputs, channels + 1), np.float32)  # the bias is last
+        with threadpool_limits(1, "blas"), progress(title, steps, unit="steps") as bar:  # the same bits on any cores
+            for step, batch in enumerate(order[: steps * _BATCH].reshape(steps, _BATCH), 1):
+                kept = (random.random((_BATCH, 1, channels)) >= _DROPOUT) / np.float32(1 - _DROPOUT)
+                gradient = self.gradient(weights, rows[batch], targets[batch], kept)
+                gradient[:, :-1] += _PENALTY * weights[:, :-1]
+                mean += 0.1 * (gradient - mean)
+                square += 0.001 * (gradient * gradient - square)
+                direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+                weights -= _LEARNING_RATE * (1 - (step - 1) / steps) * direction
+                bar.update()
+        return AttentionWeights(self._scale, -self._mean * self._scale, weights[:, :-1], weights[:, -1] / 2)
+
+    def predict(self, fitted: AttentionWeights, rows: np.ndarray) -> np.ndarray:
+        logits = np.zeros((len(rows), self._objective.outputs), np.float32)
+        for start in range(0, len(rows), _BATCH):
+            part = slice(start, start + _BATCH)
+            logits[part] = _logits(self._maps[rows[part]], fitted.weight, fitted.bias)
+        return logits
+
+    def gradient(self, weights: np.ndarray, rows: np.ndarray, targets: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """Of the mean loss. `kept` multiplies each image's channels, [images, 1, channels]."""
+        maps = self._maps[rows]
+        scores = (weights[:, :-1] * kept) @ maps.transpose(0, 2, 1)  # [images, outputs, positions]
+        attention, attended = _attend(scores)
+        logits = scores.mean(axis=2) + attended + weights[:, -1]
+        slopes = self._objective.losses_and_gradients(logits, targets)[1] / len(rows)
+        by_scores = slopes[..., None] * (1 / maps.shape[1] + attention * (1 + scores - attended[..., None]))
+        return np.column_stack([((by_scores @ maps) * kept).sum(axis=0), slopes.sum(axis=0)])
+
+
+def _logits(maps: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    scores = weight @ maps.transpose(0, 2, 1)
+    return scores.mean(axis=2) + _attend(scores)[1] + 2 * bias  # both means have the bias
+
+
+def _attend(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The softmax over the positions, and the mean score under it."""
+    attention = np.exp(np.maximum(scores - scores.max(axis=2, keepdims=True), -60))  # denormal numbers are slow
+    attention /= attention.sum(axis=2, keepdims=True)
+    return attention, (attention * scores).sum(axis=2)
