@@ -26,11 +26,12 @@ class GradCam:
         ports, head = _cut(graph, list(self._layouts))
         self._body = compile_net(subnet(net, Graph(graph.nodes, ports)))
         self._head = compile_net(subnet(net, head, list(map(_name_of, ports))))
+        self._blank: list[np.ndarray] = []  # the last maps of an image with nothing in it
 
     def __call__(self, images: NDArray, choose: Callable[[np.ndarray], list[int]]) -> list[np.ndarray]:
         """For each last map, what a position adds to an output: [images, height, width]. `choose` gets the logits."""
-        found = self._body(images)
-        flows = [each.copy() for each in (found if isinstance(found, list) else [found])]
+        self._blank = self._blank or self._as_maps(self._flows(images[:1].zeros_like()))
+        flows = self._flows(images)
         maps = flows[: len(self._layouts)]
         for each in maps:
             each.attach_grad()
@@ -38,10 +39,30 @@ class GradCam:
         with mx.autograd.record(train_mode=True):
             logits = self._head(*flows)
         logits.backward(mx.nd.array(choose(logits.asnumpy()), logits.context).one_hot(logits.shape[1]))
+        gradients = self._as_maps([each.grad for each in maps])
         return [
-            np.einsum("nchw,nc->nhw", own.as_maps(each.asnumpy()), own.as_maps(each.grad.asnumpy()).mean(axis=(2, 3)))
-            for own, each in zip(self._layouts.values(), maps, strict=True)
+            np.einsum("nchw,nc->nhw", own, gradient.mean(axis=(2, 3))) * _damping(own, blank)
+            for own, gradient, blank in zip(self._as_maps(maps), gradients, self._blank, strict=True)
         ]
+
+    def _flows(self, images: NDArray) -> list[NDArray]:
+        found = self._body(images)
+        return [each.copy() for each in (found if isinstance(found, list) else [found])]
+
+    def _as_maps(self, flows: list[NDArray]) -> list[np.ndarray]:
+        return [own.as_maps(each.asnumpy()) for own, each in zip(self._layouts.values(), flows, strict=False)]
+
+
+def _damping(maps: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    """A factor for each position, which brings those that are strong even on a blank image down to the average.
+
+    Padding tells a net where it is, so it can keep notes on the whole image at fixed positions. ConvNeXt-tiny's
+    features are over ten times as long in the centre as around it, and would outshine the evidence. The image's own
+    lengths cannot reveal such a position, since real evidence is long too.
+    """
+    own, unprompted = np.linalg.norm(maps, axis=1), np.linalg.norm(blank, axis=1)
+    usual = np.maximum(own.mean(axis=(1, 2), keepdims=True), unprompted.mean())
+    return np.divide(usual, unprompted, out=np.ones_like(own), where=unprompted > usual)
 
 
 def _cut(graph: Graph, maps: list[Port]) -> tuple[list[Port], Graph]:
