@@ -41,6 +41,18 @@ def confusion(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray, cla
     return csr_matrix((weights, (truth, predicted)), (classes, classes))
 
 
+def class_scores(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray, classes: int) -> dict[str, np.ndarray]:
+    """Each class's own. scikit-learn's function would warn whenever most classes have only an image or two."""
+    hits = np.bincount(truth, weights * (truth == predicted), classes)
+    return scores_of_counts(hits, np.bincount(predicted, weights, classes), np.bincount(truth, weights, classes))
+
+
+def scores_of_counts(hits: np.ndarray, predicted: np.ndarray, present: np.ndarray) -> dict[str, np.ndarray]:
+    """An undefined score is 0."""
+    among = {"precision": predicted, "recall": present, "f1": (predicted + present) / 2}
+    return {name: np.divide(hits, total, out=np.zeros(len(hits)), where=total > 0) for name, total in among.items()}
+
+
 def cells_of(matrix: Any) -> dict[str, Any]:
     """A sparse matrix for JSON: the row, column and value of each cell that is not zero."""
     cells = matrix.tocoo()
@@ -82,10 +94,9 @@ def _rows(columns: FromLogits, outputs: Arrays, targets: Arrays) -> np.ndarray:
 
 
 def _macro_average(name: str, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
-    from sklearn.metrics import precision_recall_fscore_support
-
-    scores = precision_recall_fscore_support(truth, predicted, average="macro", sample_weight=weights, zero_division=0)
-    return float(scores[("precision", "recall", "f1").index(name)])
+    """Over the classes that occur or are predicted."""
+    occurring = np.union1d(truth, predicted)
+    return float(class_scores(truth, predicted, weights, occurring[-1] + 1)[name][occurring].mean())
 
 
 def _kappa(truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from resattn.data.classes import ClassForm
 from resattn.metric import Metric
 from resattn.objectives import class_metrics
 from resattn.objectives.criterion import focal
-from resattn.objectives.objective import Assessment, Objective
+from resattn.objectives.objective import Assessment, Objective, as_rows
 from resattn.objectives.predictor import Tensor
 
 _IMBALANCE = 3  # the largest class has at least so many times a rare one's images
@@ -136,15 +136,14 @@ class Classification(Objective):
     def _assess(
         self, truth: np.ndarray, predicted: np.ndarray, confidence: np.ndarray, severity: np.ndarray
     ) -> Assessment:
-        from sklearn.metrics import precision_recall_fscore_support
-
         from resattn.plots.score_plots import draw_confusion
 
-        columns = precision_recall_fscore_support(truth, predicted, labels=range(len(self.names)), zero_division=0)
-        rows = zip(self.names, *(column.tolist() for column in columns), strict=True)
-        counts = class_metrics.confusion(truth, predicted, np.ones(len(truth), int), len(self.names))
+        classes, weights = len(self.names), np.ones(len(truth), int)
+        columns = class_metrics.class_scores(truth, predicted, weights, classes)
+        columns["images"] = np.bincount(truth, minlength=classes)
+        counts = class_metrics.confusion(truth, predicted, weights, classes)
         return Assessment(
-            table=[dict(zip(("class", "precision", "recall", "f1", "images"), row, strict=True)) for row in rows],
+            table=as_rows({"class": self.names} | {name: column.tolist() for name, column in columns.items()}),
             truth=[self.names[label] for label in truth],
             prediction=[self.names[label] for label in predicted],
             confidence=confidence,

@@ -9,8 +9,9 @@ import numpy as np
 
 from resattn.data.tags import UNKNOWN_TAG, TagForm
 from resattn.metric import Metric
+from resattn.objectives.class_metrics import scores_of_counts
 from resattn.objectives.criterion import focal
-from resattn.objectives.objective import Assessment, Objective, side_by_side
+from resattn.objectives.objective import Assessment, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 
 _FEWEST_FOR_A_THRESHOLD = 10
@@ -94,7 +95,7 @@ class Multilabel(Objective):
             ["|".join(self.names[k] for k in np.flatnonzero(row)) for row in rows] for rows in (present, predicted)
         )
         return Assessment(
-            table=[dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+            table=as_rows(columns),
             truth=truth,
             prediction=prediction,
             confidence=np.maximum(kept, 1 - kept).min(axis=1),
@@ -133,8 +134,7 @@ def _scores(name: str, probabilities: np.ndarray, targets: np.ndarray, threshold
         return np.array(list(map(_average_precision, probabilities.T, positive.T, (weight - positive).T)))
     above = probabilities > thresholds
     hits, predicted, present = (part.sum(axis=0, dtype=float) for part in (positive * above, weight * above, positive))
-    among = {"precision": predicted, "recall": present, "f1": (predicted + present) / 2}[name]
-    return np.divide(hits, among, out=np.zeros(len(hits)), where=among > 0)
+    return scores_of_counts(hits, predicted, present)[name]
 
 
 def _average_precision(probabilities: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> float:

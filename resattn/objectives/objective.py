@@ -89,6 +89,10 @@ class Objective(Criterion):
         return float(f"{np.exp(minimize_scalar(loss, bounds=(-4, 4), options={'xatol': 1e-3}).x):.3g}")
 
 
+def as_rows(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def side_by_side(outputs: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> np.ndarray:
     """A row of logits and targets for each image, which `np.hsplit(rows, 2)` parts again."""
     return np.hstack([outputs[0], targets[0]])

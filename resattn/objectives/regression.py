@@ -9,7 +9,7 @@ import numpy as np
 from resattn.data.quantities import NumberForm
 from resattn.metric import Metric
 from resattn.objectives.criterion import Criterion, distance
-from resattn.objectives.objective import Assessment, Objective, side_by_side
+from resattn.objectives.objective import Assessment, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 
 
@@ -78,7 +78,7 @@ class Regression(Objective):
             ["|".join(format(value, style) for value in row) for row in rows] for rows in (labels, kept)
         )
         return Assessment(
-            table=[dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+            table=as_rows(columns),
             truth=truth,
             prediction=prediction,
             confidence=np.full(len(kept), np.nan),
