@@ -17,7 +17,7 @@ class Coverage:
     metric: str
     curves: dict[str, np.ndarray]  # by what leaves first, the metric at each of COVERAGES
     answered: float  # the fraction of the images that are not unknown
-    score: Score | None  # on those, if the model has a threshold
+    score: Score | None  # on those, if some images are unknown
 
     @staticmethod
     def of(result: Evaluation) -> "Coverage | None":
@@ -31,8 +31,10 @@ class Coverage:
                 curves[name] = np.array([summarize(surest_first[:count]) for count in counts])
         if not curves:
             return None
-        if result.unknown is None or result.unknown.all():
-            return Coverage(metric.name, curves, float(result.unknown is None), None)
+        if result.unknown is None or not result.unknown.any():
+            return Coverage(metric.name, curves, 1.0, None)
+        if result.unknown.all():
+            return Coverage(metric.name, curves, 0.0, None)
         answered = ~result.unknown
         groups = result.groups[answered]
         return Coverage(metric.name, curves, answered.mean(), score_of_rows(metric, rows[answered], groups))
@@ -42,9 +44,10 @@ class Coverage:
         return [(COVERAGES[at], *(curve[at] for curve in self.curves.values())) for at in (0, 1, 2, 4, 10)]
 
     @styled
-    def draw(self, path: Path) -> None:
+    def draw(self, title: str, path: Path) -> None:
         figure = new_figure(5.2, 4)
-        axes = figure.add_subplot(xlabel="coverage: the fraction of the images answered", ylabel=self.metric)
+        axes = figure.add_subplot(xlabel="coverage: the images answered", ylabel=title)
+        axes.xaxis.set_major_formatter("{x:.0%}")
         for colour, (name, curve) in zip(COLOURS, self.curves.items(), strict=False):
             axes.plot(COVERAGES, curve, color=colour, label=f"without the {name}")
         if self.score:

@@ -15,11 +15,12 @@ from resattn.data.classes import ClassForm
 from resattn.metric import Metric
 from resattn.objectives import class_metrics
 from resattn.objectives.criterion import focal
-from resattn.objectives.objective import Assessment, Objective, as_rows
+from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows
 from resattn.objectives.predictor import Tensor
 
 _IMBALANCE = 3  # the largest class has at least so many times a rare one's images
 _RARE_CLASSES_SHOWN = 5
+_FEWEST_FOR_TOP5 = 20  # classes; of fewer, five blind guesses are right more than a quarter of the time
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ class Classification(Objective):
     def evaluated_metrics(self) -> list[str]:
         return [name for name in super().evaluated_metrics() if name != "auc"]
 
+    def is_telling(self, metric: str) -> bool:
+        return metric != "top5" or len(self.names) >= _FEWEST_FOR_TOP5
+
     def kept(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The predicted class, its probability, and the true class's."""
         probabilities = self.predict(logits)
@@ -105,6 +109,10 @@ class Classification(Objective):
     def assess(self, kept: np.ndarray, labels: np.ndarray) -> Assessment:
         return self._assess(labels, kept[:, 0].astype(int), confidence=kept[:, 1], severity=kept[:, 1])
 
+    def baseline(self, labels: np.ndarray) -> Baseline:
+        counts = np.bincount(labels)
+        return Baseline(self.names[counts.argmax()], float(counts.max() / len(labels)))
+
     def rare_classes(self, labels: np.ndarray) -> np.ndarray:
         counts = np.bincount(labels)
         order = np.argsort(counts, kind="stable")
@@ -113,13 +121,13 @@ class Classification(Objective):
     def imbalance_note(self, kept: np.ndarray, labels: np.ndarray) -> str:
         if not len(rare := self.rare_classes(labels)):
             return ""
-        rows, largest = self.assess(kept, labels).table, np.bincount(labels).argmax()
+        rows = self.assess(kept, labels).table
         recalls = [
             f"{row['class']} {row['recall']:.2f} ({round(row['recall'] * row['images'])} of {row['images']})"
             for row in (rows[each] for each in rare[:_RARE_CLASSES_SHOWN])
         ]
         more = f", and {len(rare) - len(recalls)} more" if len(rare) > len(recalls) else ""
-        baseline = f"Always answering {self.names[largest]} scores accuracy {np.mean(labels == largest):.4f}"
+        baseline = "Always answering {} scores accuracy {:.4f}".format(*self.baseline(labels))
         return f"{baseline}. Recall of the rare classes: {', '.join(recalls)}{more}."
 
     def calibration(self, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
@@ -142,6 +150,12 @@ class Classification(Objective):
         columns = class_metrics.class_scores(truth, predicted, weights, classes)
         columns["images"] = np.bincount(truth, minlength=classes)
         counts = class_metrics.confusion(truth, predicted, weights, classes)
+
+        def findings(at: int) -> list[Finding]:
+            chance = "" if np.isnan(confidence[at]) else f"{confidence[at]:.0%}"
+            answer = Finding("predicted", self.names[predicted[at]], True, chance)
+            return [Finding("true", self.names[truth[at]]), answer]
+
         return Assessment(
             table=as_rows({"class": self.names} | {name: column.tolist() for name, column in columns.items()}),
             truth=[self.names[label] for label in truth],
@@ -149,6 +163,7 @@ class Classification(Objective):
             confidence=confidence,
             wrongness=severity * (truth != predicted),
             pictures={self.picture: partial(draw_confusion, counts, self.names)},
+            findings=findings,
             claims=None if np.isnan(confidence).any() else (confidence, predicted == truth),
             matrices={"confusion": counts},
         )

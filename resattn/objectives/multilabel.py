@@ -11,7 +11,7 @@ from resattn.data.tags import UNKNOWN_TAG, TagForm
 from resattn.metric import Metric
 from resattn.objectives.class_metrics import scores_of_counts
 from resattn.objectives.criterion import focal
-from resattn.objectives.objective import Assessment, Objective, as_rows, side_by_side
+from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 
 _FEWEST_FOR_A_THRESHOLD = 10
@@ -94,15 +94,32 @@ class Multilabel(Objective):
         truth, prediction = (
             ["|".join(self.names[k] for k in np.flatnonzero(row)) for row in rows] for rows in (present, predicted)
         )
+        is_wrong = known & (predicted != present)
+
+        def findings(at: int) -> list[Finding]:
+            tags = ", ".join(self.names[k] for k in np.flatnonzero(present[at]))
+            errors = [
+                Finding("missed" if present[at, k] else "added", self.names[k], True, f"{kept[at, k]:.0%}")
+                for k in sorted(np.flatnonzero(is_wrong[at]), key=lambda k: -abs(kept[at, k] - labels[at, k]))
+            ]
+            return [Finding("true", tags, remark="" if tags else "no tags"), *errors]
+
         return Assessment(
             table=as_rows(columns),
             truth=truth,
             prediction=prediction,
             confidence=np.maximum(kept, 1 - kept).min(axis=1),
-            wrongness=(np.abs(kept - labels) * (known & (predicted != present))).sum(axis=1),
+            wrongness=(np.abs(kept - labels) * is_wrong).sum(axis=1),
             pictures={self.picture: partial(draw_precision_recall, labels, kept, self.names)},
+            findings=findings,
             claims=(kept[known], present[known]),
         )
+
+    def baseline(self, labels: np.ndarray) -> Baseline:
+        metric, logits = self.metric(self.metric_names[0]), np.zeros(labels.shape)
+        assert metric.summarize
+        value = metric.summarize(metric.measure((logits,), (self.targets(labels),)))
+        return Baseline("the same tags", float(value))
 
     def calibration(self, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
         calibrated = replace(self, temperature=self._best_temperature(logits, targets))

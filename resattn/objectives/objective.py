@@ -4,12 +4,28 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from resattn.metric import Metric
 from resattn.objectives.criterion import Criterion
+
+
+class Baseline(NamedTuple):
+    """The best that the first metric gets without a look at the images."""
+
+    answer: str  # as in "always answering daisy"
+    value: float
+
+
+class Finding(NamedTuple):
+    """A line under the picture of a mistake."""
+
+    label: str
+    text: str
+    is_wrong: bool = False
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,7 @@ class Assessment:
     confidence: np.ndarray  # NaN where the outputs give no probability
     wrongness: np.ndarray  # 0 where the prediction is right, and highest for the worst mistake
     pictures: dict[str, Callable[[Path], None]]  # by the file's stem
+    findings: Callable[[int], list[Finding]]  # what is wrong with the image at a position
     claims: tuple[np.ndarray, np.ndarray] | None = None  # probabilities, and whether each came true
     matrices: dict[str, Any] = field(default_factory=dict)  # SciPy's sparse ones, for `--json`
 
@@ -47,6 +64,10 @@ class Objective(Criterion):
         """Those of `evaluate`'s pass over the images."""
         return [name for name in self.metric_names if self.metric(name).higher_is_better is not None]
 
+    def is_telling(self, metric: str) -> bool:
+        """Whether a person should be shown it. JSON has every metric."""
+        return True
+
     def kept(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The row that `assess` needs of each image."""
         return self.predict(logits)
@@ -57,6 +78,9 @@ class Objective(Criterion):
 
     @abstractmethod
     def assess(self, kept: np.ndarray, labels: np.ndarray) -> Assessment: ...
+
+    @abstractmethod
+    def baseline(self, labels: np.ndarray) -> Baseline: ...
 
     def rare_classes(self, labels: np.ndarray) -> np.ndarray:
         """The labels that the first metric all but ignores, the rarest first."""

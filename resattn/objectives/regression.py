@@ -9,7 +9,7 @@ import numpy as np
 from resattn.data.quantities import NumberForm
 from resattn.metric import Metric
 from resattn.objectives.criterion import Criterion, distance
-from resattn.objectives.objective import Assessment, Objective, as_rows, side_by_side
+from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 
 
@@ -77,14 +77,28 @@ class Regression(Objective):
         truth, prediction = (
             ["|".join(format(value, style) for value in row) for row in rows] for rows in (labels, kept)
         )
+        errors = np.abs(kept - labels) / self.unit
+        decimals = np.maximum(2 - np.floor(np.log10(self.unit)), 0).astype(int)  # three digits of each target's spread
+
+        def findings(at: int) -> list[Finding]:
+            lines = []
+            for k in np.argsort(-errors[at], kind="stable"):
+                true, answer = (f"{values[at, k]:.{decimals[k]}f}" for values in (labels, kept))
+                lines.append(Finding(self.names[k], f"predicted {answer}", True, f"true {true}"))
+            return lines
+
         return Assessment(
             table=as_rows(columns),
             truth=truth,
             prediction=prediction,
             confidence=np.full(len(kept), np.nan),
-            wrongness=(np.abs(kept - labels) / self.unit).mean(axis=1),
+            wrongness=errors.mean(axis=1),
             pictures={self.picture: partial(draw_predicted_vs_true, labels, kept, self.names)},
+            findings=findings,
         )
+
+    def baseline(self, labels: np.ndarray) -> Baseline:
+        return Baseline("the median", float(_scores("mae", np.median(labels, axis=0), labels).mean()))
 
     def doubts(self, held_out: Assessment) -> np.ndarray:
         """Errors of over three deviations, had they been normal."""

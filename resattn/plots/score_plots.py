@@ -67,7 +67,9 @@ def draw_predicted_vs_true(truth: np.ndarray, predicted: np.ndarray, names: Sequ
     figure, panels = _panels(list(map(short, names[:_MOST_PANELS])), "true", "predicted")
     for true, values, axes in zip(truth.T, predicted.T, panels, strict=False):
         axes.plot([true.min(), true.max()], [true.min(), true.max()], color="grey", linewidth=1)
-        axes.scatter(true, values, s=8, alpha=0.5, linewidths=0, color=COLOURS[0], rasterized=True)
+        area = np.clip(4000 / len(true), 8, 30)
+        axes.scatter(true, values, s=area, alpha=0.6, linewidths=0, color=COLOURS[0], rasterized=True)
+        axes.locator_params(nbins=4)  # or long numbers run into each other
     save(figure, path, "evaluate")
 
 
@@ -91,8 +93,8 @@ def draw_calibration(probabilities: np.ndarray, is_correct: np.ndarray, path: Pa
 
 
 def _panels(titles: Sequence[str], xlabel: str, ylabel: str) -> tuple[Any, list[Any]]:
-    columns = int(np.clip(len(titles), 1, 4))
-    rows = max(1, -(-len(titles) // columns))
+    rows = max(1, -(-len(titles) // 4))
+    columns = max(1, -(-len(titles) // rows))
     figure = new_figure(max(3 * columns, 4.5), 2.6 * rows + 1)
     figure.supxlabel(xlabel)
     figure.supylabel(ylabel)

@@ -4,19 +4,34 @@ import html
 import os
 import re
 import shutil
+import warnings
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
+from sklearn import metrics as sk
+from sklearn.dummy import DummyRegressor
 from support import PLAIN, TINY, write_shapes
 
 import resattn
+from resattn.objectives.multilabel import Multilabel
+from resattn.objectives.regression import Regression
 from resattn.plots.score_plots import draw_calibration
 
 NAMES = ["<img src=x onerror=alert(1)>", '"><script>alert(2)<!--', "{{ 7 * 7 }} &amp; $x$ \x07 caf\udce9"]
 SHOWN = [*NAMES[:2], r"{{ 7 * 7 }} &amp; $x$ \x07 caf\xe9"]
 FILE, RUN = "'><svg onload=alert(3)>\udcff.png", "<i>run\udce9"
+# Whatever is wider than its box, and so lies over its neighbour or beyond the screen.
+SPILLING = """return [...document.querySelectorAll("html, nav, section, figure, dt, dd, th, td, p")]
+    .filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.textContent.slice(0, 40))"""
+
+
+def words(page):
+    """What a reader sees below the page's header."""
+    body = Path(page).read_text(encoding="utf-8").split("<main>")[1].split("</main>")[0]
+    return " ".join(html.unescape(re.sub("<.*?>", " ", body)).split())
 
 
 @pytest.fixture
@@ -47,8 +62,51 @@ def test_the_report_holds_everything_and_keeps_names_as_text(page, refusal):
     assert set(SHOWN) <= set(map(html.unescape, re.findall("<td>(.*?)</td>", text)))
     files = list(map(html.unescape, re.findall('class="file">(.*?)</p>', text)))
     assert {f"{name}/{FILE[:-5]}\\xff.png" for name in SHOWN} <= set(files)
-    assert f"<dt>accuracy</dt><dd>{1 - len(files) / 15:.4f}</dd>" in text and "top5" not in text
+    low, high = binomtest(15 - len(files), 15).proportion_ci(method="wilson")
+    score = f"accuracy on all 15 images {1 - len(files) / 15:.4f} 95% interval {low:.4f} to {high:.4f}"
+    assert words(page).startswith(f"{score} baseline accuracy 0.4000 always answering {SHOWN[2]}")
     assert "a report's name ends in .html" in refusal("report", RUN, "-o", "r.pdf")
+
+
+@pytest.mark.parametrize(("classes", "has_top5"), [(6, False), (24, True)])
+def test_numbers_are_rounded_top5_needs_many_classes_and_nothing_warns(cli, classes, has_top5):
+    """With an image for each of 24 classes, scikit-learn would take the labels for a regression's."""
+    write_shapes(Path("images/train"), [3] * classes, seed=0)
+    write_shapes(Path("images/test"), [1] * classes, seed=1)
+    resattn.pack("set", "images", num_thread=1)
+    cli("train", *TINY, *PLAIN, "--epochs", 1, "--data", "set", "--save-dir", "r")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        cli("report", "r", "--mistakes", 1)
+        cli("evaluate", "r")
+    assert not [each for each in caught if "sklearn" in each.filename]
+    text = words("report.html")
+    assert bool(re.search("top-?5", text)) == has_top5 and f"baseline accuracy {1 / classes:.4f}" in text
+    table = re.search(r"without the least certain (100%.*) The worst", text)[1]
+    assert re.fullmatch(r"(\d+% \d\.\d{4} ?){5}", table) and not re.search(r"\.\d{5}", text)
+
+
+def test_a_mistake_in_tags_names_the_missed_and_added_ones_and_the_baseline_ranks_nothing():
+    objective, labels = (
+        Multilabel(["a", "b", "c"], "cross-entropy"),
+        np.array([[1, 0, 1], [0, 0, 0], [1, 1, 0], [1, 0, 0]]),
+    )
+    found = objective.assess(np.tile([0.9, 0.6, 0.2], (4, 1)), labels)
+    assert found.findings(0) == [("true", "a, c", False, ""), ("missed", "c", True, "20%"), ("added", "b", True, "60%")]
+    assert found.findings(1)[0].remark == "no tags"
+    assert objective.baseline(labels).value == pytest.approx(sk.average_precision_score(labels, np.ones((4, 3))))
+
+
+def test_a_mistake_in_numbers_is_rounded_to_each_spread_and_the_baseline_is_the_median():
+    objective = Regression(["price", "depth"], "mse", mean=[1e6, 0], std=[4000, 0.05])
+    labels = np.array([[1_000_123.456, 0.0123456], [1e6, 0.1], [1_009_000, 0.02]])
+    lines = objective.assess(labels + np.array([100, 0.05]), labels).findings(0)
+    assert [(each.label, each.text, each.remark) for each in lines] == [
+        ("depth", "predicted 0.0623", "true 0.0123"),
+        ("price", "predicted 1000223", "true 1000123"),
+    ]
+    median = DummyRegressor(strategy="median").fit(labels, labels).predict(labels)
+    assert objective.baseline(labels).value == pytest.approx(sk.mean_absolute_error(labels, median))
 
 
 def test_the_calibration_error_weighs_each_bin_by_its_cases():
@@ -76,6 +134,10 @@ def test_a_browser_shows_every_picture_runs_no_name_and_sorts_and_finds(page):
         assert set(texts(".truth")) == set(SHOWN) and all("<svg onload" in name for name in texts(".file")[:3])
         widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
         assert len(widths) == 4 + 2 * len(texts(".file")) and all(widths)  # four plots
+        for width in 360, 1200:
+            screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+            assert browser.execute_script(SPILLING) == []
         for counts in ["4", "5", "6"], ["6", "5", "4"]:
             browser.find_elements("css selector", "#names button")[-1].click()
             assert texts("#names td:last-child") == counts
