@@ -91,7 +91,7 @@ def _cell(value: Any) -> str:
     """Every number passes through here, also NumPy's, which are not all floats to Python."""
     if not isinstance(value, float | np.floating):
         return as_cell(printable(value) if isinstance(value, str) else value)
-    if 0 < abs(value) < 1e-3:  # four decimals would leave one digit
+    if 0 < abs(float(value)) < 1e-3:  # four decimals would leave one digit
         return f"{value:.2e}"
     return as_cell(None if np.isnan(value) else float(value))
 

@@ -70,9 +70,9 @@ def test_the_report_holds_everything_and_keeps_names_as_text(page, refusal):
 
 @pytest.mark.parametrize(("classes", "has_top5"), [(6, False), (24, True)])
 def test_numbers_are_rounded_top5_needs_many_classes_and_nothing_warns(cli, classes, has_top5):
-    """With an image for each of 24 classes, scikit-learn would take the labels for a regression's."""
+    """With 25 images of 24 classes, scikit-learn would take the labels for a regression's."""
     write_shapes(Path("images/train"), [3] * classes, seed=0)
-    write_shapes(Path("images/test"), [1] * classes, seed=1)
+    write_shapes(Path("images/test"), [2] + [1] * (classes - 1), seed=1)
     resattn.pack("set", "images", num_thread=1)
     cli("train", *TINY, *PLAIN, "--epochs", 1, "--data", "set", "--save-dir", "r")
     with warnings.catch_warnings(record=True) as caught:
@@ -81,7 +81,7 @@ def test_numbers_are_rounded_top5_needs_many_classes_and_nothing_warns(cli, clas
         cli("evaluate", "r")
     assert not [each for each in caught if "sklearn" in each.filename]
     text = words("report.html")
-    assert bool(re.search("top-?5", text)) == has_top5 and f"baseline accuracy {1 / classes:.4f}" in text
+    assert bool(re.search("top-?5", text)) == has_top5 and f"baseline accuracy {2 / (classes + 1):.4f}" in text
     table = re.search(r"without the least certain (100%.*) The worst", text)[1]
     assert re.fullmatch(r"(\d+% \d\.\d{4} ?){5}", table) and not re.search(r"\.\d{5}", text)
 
