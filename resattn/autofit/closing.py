@@ -92,4 +92,10 @@ class Validation:
         remarks = [*map(str, others), baseline, f"They have no image of {some(absent)}." if absent else ""]
         rare = objective.rare_classes(training.labels)
         has_rare = all(np.sum(found.labels == each) >= _FEWEST_OF_A_RARE_CLASS for each in rare)
-        return PartScore(f"{len(found)} {name}", first, list(filter(None, remarks)), has_rare)
+        return PartScore(
+            f"{len(found)} {name}",
+            first,
+            list(filter(None, remarks)),
+            has_rare,
+            baseline=objective.baseline(found.labels),
+        )

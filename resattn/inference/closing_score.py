@@ -4,14 +4,14 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from resattn.data.files import replace_file
 from resattn.data.remarks import counted
 from resattn.data.split import Split
 from resattn.data.splits.related import has_many_relatives
-from resattn.objectives.objective import Objective
+from resattn.objectives.objective import Baseline, Objective
 from resattn.score import Score
 
 FEWEST_GROUPS = 30  # of fewer independent images, a score is little more than a guess
@@ -21,6 +21,7 @@ FEWEST_GROUPS = 30  # of fewer independent images, a score is little more than a
 class PartScore:
     images: str  # as in "Score on 31 validation images"
     score: Score
+    baseline: Baseline | None = field(default=None, kw_only=True)
     remarks: Sequence[str] = ()  # other metrics, and the baseline of an imbalanced set
     has_rare_classes: bool = True  # enough images of each of them
     includes_split: bool = False  # an out-of-fold score that has the validation images as one more fold
@@ -43,6 +44,7 @@ class ClosingScore:
     subject: str
     score: Score
     lines: list[str]  # only the first begins with "Score"
+    baseline: Baseline | None = None  # on the same images
 
     @staticmethod
     def of(
@@ -59,7 +61,7 @@ class ClosingScore:
                 lines += each.lines("On")
         if whole and related:
             lines.append(f"Closely related to training images, as in a burst: {related} of the {whole.score.images}.")
-        return ClosingScore(lead.subject, lead.score, lines)
+        return ClosingScore(lead.subject, lead.score, lines, lead.baseline)
 
     def write(self, path: Path, validation: Split) -> None:
         score = vars(self.score) | {"metric": self.score.metric.name}
@@ -73,7 +75,8 @@ class ClosingScore:
             if stored["validation"] == validation.fingerprint():
                 score = stored["score"] | {"metric": objective.metric(stored["score"]["metric"])}
                 score["interval"] = score["interval"] and tuple(score["interval"])
-                return ClosingScore(stored["subject"], Score(**score), stored["lines"])
+                baseline = Baseline(*stored["baseline"]) if stored.get("baseline") else None
+                return ClosingScore(stored["subject"], Score(**score), stored["lines"], baseline)
         return None
 
 

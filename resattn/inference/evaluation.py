@@ -102,14 +102,17 @@ class Evaluation:
         may_be_fits = self.model.checkpoint and not (self.is_mirrored or self.model.bfloat16)
         if may_be_fits and (stored := ClosingScore.read(self.model.score_path, self.chosen.split, self.objective)):
             return stored
-        whole = PartScore(self.subject, self.score, [self.imbalance_note] if self.imbalance_note else [])
+        labels = self.objective.renumber(self.split.labels, self.chosen.numbers)
+        remarks = [self.imbalance_note] if self.imbalance_note else []
+        whole = PartScore(self.subject, self.score, remarks, baseline=self.objective.baseline(labels))
         if self.seen.any():
             return ClosingScore.of(replace(whole, images=f"{self.subject}, which are not held out"))
         related = related_to_training(self.model, self.chosen._replace(split=self.split))
         unrelated = None
         if related.any() and not related.all():
             score = score_of_rows(self.score.metric, self.score_rows[~related], self.groups[~related])
-            unrelated = PartScore(f"{score.images} unrelated images", score)
+            baseline = self.objective.baseline(labels[~related])
+            unrelated = PartScore(f"{score.images} unrelated images", score, baseline=baseline)
         return ClosingScore.of(whole, int(related.sum()), unrelated)
 
     @property
@@ -128,8 +131,8 @@ class Evaluation:
         return " ".join(sentences)
 
     def figures(self) -> dict[str, str]:
-        """`values` as text, without top-5 accuracy where there are five classes or fewer."""
-        names = [name for name in self.values if name != "top5" or self.objective.outputs > 5]
+        """`values` as text, without those that say nothing."""
+        names = filter(self.objective.is_telling, self.values)
         styles = {name: ".6f" if name == "loss" else self.objective.metric(name).format for name in names}
         return {name: format(self.values[name], style) for name, style in styles.items()}
 

@@ -62,9 +62,7 @@ def write_report(model: TrainedModel, result: Evaluation, data: str, mistakes: i
             "Model": printable(str(model.path)),
         },
         closing=result.closing,
-        baseline=objective.baseline(objective.renumber(result.split.labels, result.chosen.numbers)),
         baseline_metric=result.score.metric.name,
-        subject=result.subject,
         note=result.note,
         heading=result.heading,
         figures=_figures(result),
@@ -102,7 +100,7 @@ def _title(metric: str) -> str:
 
 def _figures(result: Evaluation) -> dict[str, float]:
     """The metrics that say something, then the loss. The closing score's is left to stand beside its interval."""
-    names = sorted(filter(result.objective.is_telling, result.values), key=lambda name: name == "loss")
+    names = sorted(result.figures(), key=lambda name: name == "loss")
     return {name: result.values[name] for name in names if name != result.closing.score.metric.name}
 
 

@@ -78,12 +78,20 @@ def test_numbers_are_rounded_top5_needs_many_classes_and_nothing_warns(cli, clas
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         cli("report", "r", "--mistakes", 1)
-        cli("evaluate", "r")
+        assert ("\ntop5" in cli("evaluate", "r").out) == has_top5
     assert not [each for each in caught if "sklearn" in each.filename]
     text = words("report.html")
     assert bool(re.search("top-?5", text)) == has_top5 and f"baseline accuracy {2 / (classes + 1):.4f}" in text
     table = re.search(r"without the least certain (100%.*) The worst", text)[1]
     assert re.fullmatch(r"(\d+% \d\.\d{4} ?){5}", table) and not re.search(r"\.\d{5}", text)
+
+
+def test_the_baseline_of_an_out_of_fold_score_is_on_the_same_images(train, cli):
+    train("r", "--epochs", 1)
+    write_shapes(Path("few"), [13, 10, 8], seed=5)
+    cli("fit", "few", "--init-from", "r", "--save-dir", "f", "--device", "cpu")
+    cli("report", "f", "--mistakes", 1)
+    assert re.match(rf"accuracy on 31 images, out of fold.*? baseline accuracy {13 / 31:.4f} ", words("report.html"))
 
 
 def test_a_mistake_in_tags_names_the_missed_and_added_ones_and_the_baseline_ranks_nothing():
