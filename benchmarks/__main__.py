@@ -29,8 +29,7 @@ ON_REQUEST = (
     "related",
     "small_model",
     "pointing",
-    "added_masks",
-    "pretrained_attention",
+    "small_evidence",
 )
 
 

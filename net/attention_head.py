@@ -106,6 +106,10 @@ class WithAttentionHead(HybridBlock):
         logits, maps = subnet(self.classifier, self.head_input.added_to(trace(self.classifier)))(x)
         return blend(logits, self.attention_head(maps))
 
+    def grid(self, size: tuple[int, int]) -> tuple[int, ...]:
+        """The height and width of the attention, for images of this size."""
+        return self.head_input.grid(self.classifier, size)
+
 
 def blend(linear: Tensor, attention: Tensor) -> Tensor:
     """Of the two heads' logits, in MXNet or NumPy."""
@@ -119,4 +123,4 @@ def without_attention_head(net: Block) -> Block:
 
 def attention_in(graph: Graph) -> Port:
     """The head's weights of the positions, [images, outputs, positions], in the graph of a net that has one."""
-    return max(number for number in graph.head().nodes if graph.nodes[number].op == "softmax"), 0
+    return min(number for number in graph.head().nodes if graph.nodes[number].op == "softmax"), 0

@@ -17,7 +17,11 @@ def main(argv: list[str]) -> int:
     parser.add_model_arguments()
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE")
     parser.add_argument(
-        "--method", type=str.lower, choices=("gradcam", "masks"), default="gradcam", help="masks: an attention net's"
+        "--method",
+        type=str.lower,
+        choices=("auto", "attention", "gradcam", "masks"),
+        default="auto",
+        help="auto: an attention head's attention, or else Grad-CAM; masks: an attention net's [auto]",
     )
     parser.add_argument("--target", metavar="NAME", help="the class, tag or quantity [each image's first prediction]")
     parser.add_argument("-o", "--output", type=Path, default=Path("explain.png"), help="a .png or .svg [%(default)s]")

@@ -4,6 +4,7 @@ import copy
 from pathlib import Path
 
 import mxnet as mx
+import numpy as np
 import onnx
 
 from resattn.errors import EngineError
@@ -15,6 +16,8 @@ from resattn.inference.onnx_ood import add_unknown_output
 from resattn.inference.onnx_preprocessing import preprocessor, put_in_front
 from resattn.inference.predict_script import predict_script
 from resattn.inference.trained_model import TrainedModel
+from resattn.net.attention_head import WithAttentionHead, attention_in
+from resattn.net.nodes import Graph
 from resattn.net.onnx_form import to_onnx
 from resattn.outputs import mark, write_output
 
@@ -32,6 +35,9 @@ def export_onnx(model: TrainedModel, path: Path, options: ExportOptions) -> Expo
     check = f"onnxruntime agrees with MXNet's logits to {difference:.0e}"
     if model.detector:
         add_unknown_output(proto, graph, model.detector)
+    if isinstance(net, WithAttentionHead):
+        _add_attention_output(proto, Graph.of(graph), (model.objective.outputs, *net.grid(transform.size)))
+        entries["attention"] = {name: getattr(transform, name) for name in ("size", "crop_ratio", "crop_mode")}
     files = {}
     if quantized := quantize(model, proto, options, path) if options.int8 else None:
         proto = copy.deepcopy(quantized.after.proto)
@@ -57,6 +63,14 @@ def export_onnx(model: TrainedModel, path: Path, options: ExportOptions) -> Expo
         write_output("export", each, content)
     report = quantized.report(proto.ByteSize() - quantized.after.proto.ByteSize()) if quantized else ""
     return Exported(list(files), check, report)
+
+
+def _add_attention_output(proto: onnx.ModelProto, graph: Graph, shape: tuple[int, ...]) -> None:
+    """[images, outputs, height, width]. MXNet's exporter names a tensor after its node."""
+    weights = graph.nodes[attention_in(graph)[0]].name
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array([-1, *shape]), "attention_shape"))
+    proto.graph.node.append(onnx.helper.make_node("Reshape", [weights, "attention_shape"], ["attention"], "attention"))
+    proto.graph.output.append(onnx.helper.make_tensor_value_info("attention", onnx.TensorProto.FLOAT, [None, *shape]))
 
 
 def script_path(path: Path) -> Path:

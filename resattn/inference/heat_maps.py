@@ -10,10 +10,11 @@ from PIL import Image
 from resattn.errors import EngineError
 from resattn.inference.attention_maps import mask_reader
 from resattn.inference.gradcam import GradCam
+from resattn.inference.head_attention import HeadAttention
 from resattn.inference.trained_model import TrainedModel
 from resattn.spelling import suggestion
 
-METHODS = ("gradcam", "masks")
+_TITLES = {"attention": "attention", "gradcam": "Grad-CAM", "masks": "masks"}
 
 
 class Explained(NamedTuple):
@@ -24,9 +25,12 @@ class Explained(NamedTuple):
 class Explainer:
     """It builds its own copy of the net, so that the model's never runs in train mode."""
 
-    def __init__(self, model: TrainedModel, method: str = "gradcam", target: str | int | None = None) -> None:
-        if method not in METHODS:
-            raise EngineError(f"there is no method {method!r}; choose {' or '.join(METHODS)}")
+    def __init__(self, model: TrainedModel, method: str = "auto", target: str | int | None = None) -> None:
+        if method == "auto":
+            method = "attention" if model.spec.architecture.has_attention_head else "gradcam"
+        if method not in _TITLES:
+            raise EngineError(f"there is no method {method!r}; choose auto, {', '.join(_TITLES)}")
+        self.title = _TITLES[method]
         if method == "masks" and target is not None:
             raise EngineError("the masks are the same for every output; drop the target, or use gradcam")
         self._objective, self._size = model.objective, model.spec.transform.size
@@ -35,20 +39,22 @@ class Explainer:
         self._names = model.objective.names if has_output_per_name else [f"a higher {model.objective.quantity}"]
         self._target = None if target is None else self._number_of(target)
         self._masks = mask_reader(model) if method == "masks" else None
-        self._gradcam = None if self._masks else GradCam(model.build(), self._size)
+        self._maps: GradCam | HeadAttention | None = None
+        if not self._masks:
+            self._maps = HeadAttention(model) if method == "attention" else GradCam(model.build(), self._size)
 
     def __call__(self, images: NDArray) -> Explained:
         if self._masks:
             stages = [_stretched(self._enlarged(stage.mask)) for stage in self._masks(images)]
             return Explained(_stretched(np.sum(stages, axis=0)), ["the masks"] * len(images))
-        assert self._gradcam
+        assert self._maps
         chosen: list[int] = []
 
         def choose(logits: np.ndarray) -> list[int]:
             chosen.extend(map(self._output_for, self._objective.predict(logits)))
             return chosen
 
-        heat = np.sum([self._enlarged(np.maximum(each, 0)) for each in self._gradcam(images, choose)], axis=0)
+        heat = np.sum([self._enlarged(np.maximum(each, 0)) for each in self._maps(images, choose)], axis=0)
         return Explained(_scaled(heat), [self._names[number] for number in chosen])
 
     def _output_for(self, prediction: np.ndarray) -> int:

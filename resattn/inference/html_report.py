@@ -117,7 +117,6 @@ def _mistakes(model: TrainedModel, result: Evaluation, worst: list[int]) -> tupl
     if not worst:
         return [], ""
     found, explainer, cards = result.assessment, Explainer(model), list[dict[str, Any]]()
-    maps_name = "Grad-CAM"
     for batch in result.batches(worst):
         pictures = to_pictures(batch.asnumpy(), model.spec.transform)
         for picture, heat, subject in zip(pictures, *explainer(batch), strict=True):
@@ -133,7 +132,7 @@ def _mistakes(model: TrainedModel, result: Evaluation, worst: list[int]) -> tupl
                 "file": result.split.name(at),
             }
             cards.append(card)
-    return cards, maps_name
+    return cards, explainer.title
 
 
 def _drawn(draw: Callable[[Path], Any]) -> Plot:

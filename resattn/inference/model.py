@@ -86,10 +86,11 @@ class Model(TrainedModel):
         """Images by features: what the net's last layer is given."""
         return np.concatenate(list(self.run(self.features, images)) or [np.zeros((0, 0))])
 
-    def explain(self, images: Images, method: str = "gradcam", target: str | int | None = None) -> np.ndarray:
+    def explain(self, images: Images, method: str = "auto", target: str | int | None = None) -> np.ndarray:
         """Images by height by width of the net's input: heat maps from 0 to 1, which lie over `crop(images)`.
 
         "gradcam" shows what raises `target`, an output's name or number, by default each image's first prediction.
+        "attention" shows where an attention head looks for it, and "auto" takes that if the model has such a head.
         "masks" shows what an attention net lets through.
         """
         explainer = Explainer(self, method, target)

@@ -1,13 +1,16 @@
-"""Predict with the ONNX model beside this file: python THIS_FILE IMAGE...
+"""Predict with the ONNX model beside this file: python THIS_FILE [--heat-maps FOLDER] IMAGE...
 
 It needs onnxruntime, NumPy and Pillow 11.3 or later. Each line of output has a file, its class and the probability,
 between tabs, and then `known` or `unknown` if the model has a threshold for images unlike its training images.
 Several tags or quantities are joined by |. An unreadable file is named, and the status is then 1.
+For a model with an attention head, --heat-maps draws where it looked, into new files in that folder.
 
 In a program, `Predictor().predict(path)` gives the model's outputs. Images are read as `resattn predict` reads them.
 """
 
+import itertools
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -29,6 +32,7 @@ class Predictor:
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.classes, self.objective = json.loads(metadata["classes"]), json.loads(metadata["objective"])
         self.storage = Storage(**json.loads(metadata["storage"]))
+        self.attention_view = json.loads(metadata.get("attention", "null"))
 
     def predict(self, path: str | Path) -> np.ndarray:
         """Probabilities, a grade's rank, or values in the targets' own units."""
@@ -36,11 +40,32 @@ class Predictor:
 
     def run(self, path: str | Path) -> tuple[np.ndarray, bool | None]:
         """What `predict` gives, and whether the image is unknown, which is None if the model has no threshold."""
+        outputs, others = self._run_on(self._read(path))
+        return outputs, bool(others["unknown"]) if "unknown" in others else None
+
+    def heat_map(self, path: str | Path) -> Image.Image:
+        """What the net saw, in grey, and red where its attention head looked for the highest output."""
+        image, view = self._read(path), self.attention_view
+        outputs, others = self._run_on(image)
+        sides, seen = np.array(image.size), np.array(view["size"][::-1])
+        scales = seen / view["crop_ratio"] / sides
+        scales = {"squash": scales, "border": scales.min(), "center": scales.max()}[view["crop_mode"]]
+        start = (sides - seen / scales) / 2
+        grey = image.convert("L").crop(np.rint([*start, *(sides - start)]).astype(int).tolist())
+        attention = others["attention"][0 if self.objective["kind"] == "numbers" else outputs.argmax()]
+        heat = Image.fromarray((180 * attention / attention.max()).astype(np.uint8))
+        red = Image.new("RGB", grey.size, "red")
+        return Image.composite(red, grey.convert("RGB"), heat.resize(grey.size, Image.Resampling.BILINEAR))
+
+    def _read(self, path: str | Path) -> Image.Image:
         # The model learnt from images as packing stored them, so a resized JPEG is encoded again here too.
         stored, _ = store(read_bytes(Path(path)), self.storage)
-        pixels = np.asarray(open_image(stored).convert("RGB"))
-        outputs, *unknown = self.session.run(None, {"image": pixels})
-        return outputs[0], bool(unknown[0][0]) if unknown else None
+        return open_image(stored).convert("RGB")
+
+    def _run_on(self, image: Image.Image) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The model's first output, and the others by their names."""
+        first, *others = (each[0] for each in self.session.run(None, {"image": np.asarray(image)}))
+        return first, {each.name: value for each, value in zip(self.session.get_outputs()[1:], others, strict=True)}
 
     def answers(self, outputs: np.ndarray) -> list[tuple[str, float]]:
         """The predicted class or grade, the predicted tags, or every quantity, each with its output."""
@@ -86,12 +111,26 @@ def _escaped(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def _save_as_new_file(image: Image.Image, folder: Path, stem: str) -> None:
+    """Two images may have one name, and no file is ever replaced."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = (f"{stem}-heat{f'-{number}' if number > 1 else ''}.png" for number in itertools.count(1))
+    with next(folder / name for name in names if not os.path.lexists(folder / name)).open("xb") as file:
+        image.save(file, "PNG")
+
+
 def main(files: list[str]) -> int:
+    folder = None
+    if "--heat-maps" in files[:-1]:
+        at = files.index("--heat-maps")
+        folder, files = Path(files[at + 1]), files[:at] + files[at + 2 :]
     if not files or files[0] in ("-h", "--help"):
         print(__doc__)
         return 0 if files else 2
     try:
         predictor = Predictor()
+        if folder and not predictor.attention_view:
+            raise DataError("this model has no attention head, so --heat-maps has nothing to draw")
     except DataError as error:
         print(f"{MODEL}: {error}", file=sys.stderr)
         return 2
@@ -108,6 +147,12 @@ def main(files: list[str]) -> int:
         values = "|".join(f"{value:.6g}" for _, value in answers)
         flag = [] if unknown is None else ["unknown" if unknown else "known"]
         print(_escaped(file), _escaped(names), values, *flag, sep="\t")
+        try:
+            if folder:
+                _save_as_new_file(predictor.heat_map(file), folder, Path(file).stem)
+        except OSError as error:
+            print(f"{_escaped(str(error.filename or folder))}: {error.strerror}", file=sys.stderr)
+            return 2
     return status
 
 

@@ -10,9 +10,10 @@ from resattn.data.progress import progress
 from resattn.net.attention_head import AttentionHead
 from resattn.objectives.criterion import Criterion
 
-# Chosen on other sets than those that the manual reports.
+# Chosen by cross-validation on magnetic tiles, solar cells, and marks drawn on photos.
 _BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 32, 20, 100, 600
-_LEARNING_RATE, _PENALTY = 0.01, 0.01
+_LEARNING_RATE, _PENALTY = 0.007, 0.01
+_BIAS_SPEED = 10  # it must offset the highest of many scores, which all the weights move together
 _DROPOUT = 0.5  # of an image's channels, at all its positions alike
 _SMALLEST_DEVIATION = 1e-2  # below it, a channel's variation is mostly the rounding of the cached maps
 
@@ -53,12 +54,13 @@ class AttentionProbe:
         weights, mean, square = np.zeros((3, self._objective.outputs, channels + 1), np.float32)  # the bias is last
         with threadpool_limits(1, "blas"), progress(title, steps, unit="steps") as bar:  # the same bits on any cores
             for step, batch in enumerate(order[: steps * _BATCH].reshape(steps, _BATCH), 1):
-                kept = (random.random((_BATCH, 1, channels)) >= _DROPOUT) / np.float32(1 - _DROPOUT)
+                kept = (random.random((_BATCH, 1, channels)) >= _DROPOUT).astype(np.float32) / (1 - _DROPOUT)
                 gradient = self.gradient(weights, rows[batch], targets[batch], kept)
                 gradient[:, :-1] += _PENALTY * weights[:, :-1]
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (gradient * gradient - square)
                 direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+                direction[:, -1] *= _BIAS_SPEED
                 weights -= _LEARNING_RATE * (1 - (step - 1) / steps) * direction
                 bar.update()
         return AttentionWeights(self._scale, -self._mean * self._scale, weights[:, :-1], weights[:, -1] / 2)

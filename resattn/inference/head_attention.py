@@ -1,0 +1,30 @@
+"""The attention of a model's attention head, which needs no gradients."""
+
+from collections.abc import Callable
+
+import numpy as np
+from mxnet.ndarray import NDArray
+
+from resattn.errors import EngineError
+from resattn.inference.trained_model import TrainedModel
+from resattn.loop.task import Batch, forward
+from resattn.net.attention_head import WithAttentionHead, attention_in
+from resattn.net.compile import compile_frozen
+from resattn.net.graph import subnet
+from resattn.net.nodes import Graph, trace
+
+
+class HeadAttention:
+    """It is called as `GradCam` is."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        if not isinstance(net := model.build(), WithAttentionHead):
+            raise EngineError(f"{model.path}: this model has no attention head; Grad-CAM serves any net")
+        graph, size = trace(net), model.spec.transform.size
+        self._grid = net.grid(size)
+        both = subnet(net, Graph(graph.nodes, [*graph.outputs, attention_in(graph)]))
+        self._network = compile_frozen(both, size, model.info["options"].get("fused", False), consume=True)
+
+    def __call__(self, images: NDArray, choose: Callable[[np.ndarray], list[int]]) -> list[np.ndarray]:
+        logits, attention = (each.asnumpy() for each in forward(self._network, Batch((images,), ())))
+        return [attention[np.arange(len(logits)), choose(logits)].reshape(-1, *self._grid)]
