@@ -41,52 +41,47 @@ class HeadInput:
     In a ConvNeXt or ResNet that is the end of stage 3, which still has the detail and already has the meaning.
     """
 
-    op: str
-    from_end: int  # its place among the nodes of that operator, which does not change with BatchNorm's mode
+    port: Port
     layout: Layout
     shape: tuple[int, ...]
 
     @staticmethod
-    def of(net: HybridBlock) -> "HeadInput":
-        graph = trace(net)
+    def of(graph: Graph) -> "HeadInput":
         layouts = feature_maps(graph, _USUAL_SIZE)
         sums = [at for at in layouts if graph.nodes[at[0]].op == "elemwise_add"] or [max(layouts)]
         finer = [at for at in sums if prod(layouts[at].grid) > prod(layouts[sums[-1]].grid)]
         port = (finer or sums)[-1]
-        op = graph.nodes[port[0]].op
-        from_end = sum(node.op == op for node in graph.nodes[port[0] :])
-        return HeadInput(op, from_end, layouts[port], graph.shapes((1, 3, *_USUAL_SIZE))[port])
+        return HeadInput(port, layouts[port], graph.shapes((1, 3, *_USUAL_SIZE))[port])
 
     @property
     def channels(self) -> int:
-        return self.shape[self._channel_axis]
-
-    def grid(self, net: HybridBlock, size: tuple[int, int]) -> tuple[int, ...]:
-        """The map's height and width, for images of this size."""
-        graph = trace(net)
-        layout = feature_maps(graph, size).get(self._port_in(graph))
-        return layout.grid if layout else (1, 1)
-
-    def added_to(self, graph: Graph) -> Graph:
-        """With the map as one more output, [images, positions, channels]."""
-        steps: list[tuple[str, dict[str, Any]]] = []
-        if self._channel_axis != len(self.shape) - 1:
-            steps.append(("transpose", {"axes": (0, *self.layout.axes, self._channel_axis)}))
-        if self.layout.first:
-            steps.append(("slice_axis", {"axis": 1, "begin": self.layout.first, "end": None}))
-        steps.append(("Reshape", {"shape": (0, -1, self.channels)}))
-        nodes, port = list(graph.nodes), self._port_in(graph)
-        for op, attrs in steps:
-            nodes.append(Node(op, "", {name: str(value) for name, value in attrs.items()}, [port]))
-            port = len(nodes) - 1, 0
-        return Graph(nodes, [*graph.outputs, port])
+        return self.shape[self.channel_axis]
 
     @property
-    def _channel_axis(self) -> int:
+    def channel_axis(self) -> int:
         return next(axis for axis in range(1, len(self.shape)) if axis not in self.layout.axes)
 
-    def _port_in(self, graph: Graph) -> Port:
-        return [number for number, node in enumerate(graph.nodes) if node.op == self.op][-self.from_end], 0
+
+def with_head_input(graph: Graph) -> Graph:
+    """With that map as one more output, [images, positions, channels]."""
+    found, steps = HeadInput.of(graph), list[tuple[str, dict[str, Any]]]()
+    if found.channel_axis != len(found.shape) - 1:
+        steps.append(("transpose", {"axes": (0, *found.layout.axes, found.channel_axis)}))
+    if found.layout.first:
+        steps.append(("slice_axis", {"axis": 1, "begin": found.layout.first, "end": None}))
+    steps.append(("Reshape", {"shape": (0, -1, found.channels)}))
+    nodes, port = list(graph.nodes), found.port
+    for op, attrs in steps:
+        nodes.append(Node(op, "", {name: str(value) for name, value in attrs.items()}, [port]))
+        port = len(nodes) - 1, 0
+    return Graph(nodes, [*graph.outputs, port])
+
+
+def head_input_shape(net: Block, size: tuple[int, int]) -> tuple[int, ...]:
+    """The map's height, width and channels, for images of this size."""
+    found = HeadInput.of(graph := trace(without_attention_head(net)))
+    layout = feature_maps(graph, size).get(found.port)
+    return *(layout.grid if layout else (1, 1)), found.channels
 
 
 class WithAttentionHead(HybridBlock):
@@ -99,16 +94,11 @@ class WithAttentionHead(HybridBlock):
         object.__setattr__(self, "classifier", classifier)  # not a child, or every name would get a prefix
         for name, child in named_children(classifier).items():
             self.register_child(child, name)
-        self.head_input = HeadInput.of(classifier)
         self.attention_head = AttentionHead(outputs)
 
     def hybrid_forward(self, F: Any, x: Tensor) -> Tensor:
-        logits, maps = subnet(self.classifier, self.head_input.added_to(trace(self.classifier)))(x)
+        logits, maps = subnet(self.classifier, with_head_input(trace(self.classifier)))(x)
         return blend(logits, self.attention_head(maps))
-
-    def grid(self, size: tuple[int, int]) -> tuple[int, ...]:
-        """The height and width of the attention, for images of this size."""
-        return self.head_input.grid(self.classifier, size)
 
 
 def blend(linear: Tensor, attention: Tensor) -> Tensor:

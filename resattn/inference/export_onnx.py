@@ -16,7 +16,7 @@ from resattn.inference.onnx_ood import add_unknown_output
 from resattn.inference.onnx_preprocessing import preprocessor, put_in_front
 from resattn.inference.predict_script import predict_script
 from resattn.inference.trained_model import TrainedModel
-from resattn.net.attention_head import WithAttentionHead, attention_in
+from resattn.net.attention_head import attention_in, head_input_shape
 from resattn.net.nodes import Graph
 from resattn.net.onnx_form import to_onnx
 from resattn.outputs import mark, write_output
@@ -35,8 +35,9 @@ def export_onnx(model: TrainedModel, path: Path, options: ExportOptions) -> Expo
     check = f"onnxruntime agrees with MXNet's logits to {difference:.0e}"
     if model.detector:
         add_unknown_output(proto, graph, model.detector)
-    if isinstance(net, WithAttentionHead):
-        _add_attention_output(proto, Graph.of(graph), (model.objective.outputs, *net.grid(transform.size)))
+    if model.spec.architecture.has_attention_head:
+        grid = head_input_shape(net, transform.size)[:2]
+        _add_attention_output(proto, Graph.of(graph), (model.objective.outputs, *grid))
         entries["attention"] = {name: getattr(transform, name) for name in ("size", "crop_ratio", "crop_mode")}
     files = {}
     if quantized := quantize(model, proto, options, path) if options.int8 else None:

@@ -8,7 +8,7 @@ from mxnet.ndarray import NDArray
 from resattn.errors import EngineError
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.task import Batch, forward
-from resattn.net.attention_head import WithAttentionHead, attention_in
+from resattn.net.attention_head import attention_in, head_input_shape
 from resattn.net.compile import compile_frozen
 from resattn.net.graph import subnet
 from resattn.net.nodes import Graph, trace
@@ -18,10 +18,10 @@ class HeadAttention:
     """It is called as `GradCam` is."""
 
     def __init__(self, model: TrainedModel) -> None:
-        if not isinstance(net := model.build(), WithAttentionHead):
+        if not model.spec.architecture.has_attention_head:
             raise EngineError(f"{model.path}: this model has no attention head; Grad-CAM serves any net")
-        graph, size = trace(net), model.spec.transform.size
-        self._grid = net.grid(size)
+        net, size = model.build(), model.spec.transform.size
+        graph, self._grid = trace(net), head_input_shape(net, size)[:2]
         both = subnet(net, Graph(graph.nodes, [*graph.outputs, attention_in(graph)]))
         self._network = compile_frozen(both, size, model.info["options"].get("fused", False), consume=True)
 

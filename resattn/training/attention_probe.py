@@ -11,8 +11,9 @@ from resattn.net.attention_head import AttentionHead
 from resattn.objectives.criterion import Criterion
 
 # Chosen by cross-validation on magnetic tiles, solar cells, and marks drawn on photos.
-_BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 32, 20, 100, 600
-_LEARNING_RATE, _PENALTY = 0.007, 0.01
+_BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 32, 20, 250, 600
+_STEP, _LARGEST_RATE = 2.7, 0.05  # the learning rate is the first over the channels, since Adam moves them all alike
+_PENALTY = 0.01
 _BIAS_SPEED = 10  # it must offset the highest of many scores, which all the weights move together
 _DROPOUT = 0.5  # of an image's channels, at all its positions alike
 _SMALLEST_DEVIATION = 1e-2  # below it, a channel's variation is mostly the rounding of the cached maps
@@ -50,6 +51,7 @@ class AttentionProbe:
         """On those images, with a target for each. Adam, with a learning rate that falls to 0."""
         random, channels = np.random.default_rng(self._seed), self._maps.shape[2]
         steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+        rate = min(_STEP / channels, _LARGEST_RATE)
         order = np.concatenate([random.permutation(len(rows)) for _ in range(steps * _BATCH // len(rows) + 1)])
         weights, mean, square = np.zeros((3, self._objective.outputs, channels + 1), np.float32)  # the bias is last
         with threadpool_limits(1, "blas"), progress(title, steps, unit="steps") as bar:  # the same bits on any cores
@@ -61,7 +63,7 @@ class AttentionProbe:
                 square += 0.001 * (gradient * gradient - square)
                 direction = mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
                 direction[:, -1] *= _BIAS_SPEED
-                weights -= _LEARNING_RATE * (1 - (step - 1) / steps) * direction
+                weights -= rate * (1 - (step - 1) / steps) * direction
                 bar.update()
         return AttentionWeights(self._scale, -self._mean * self._scale, weights[:, :-1], weights[:, -1] / 2)
 

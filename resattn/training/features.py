@@ -18,7 +18,7 @@ from resattn.data.split import Split
 from resattn.distributed.cluster import Cluster
 from resattn.loop.task import Batch, Network, forward, infer
 from resattn.net.architecture import Architecture
-from resattn.net.attention_head import NORM_EPSILON, HeadInput, without_attention_head
+from resattn.net.attention_head import NORM_EPSILON, head_input_shape, with_head_input, without_attention_head
 from resattn.net.blocks import head_of, named_parameters
 from resattn.net.compile import compile_frozen
 from resattn.net.graph import features_of, subnet, with_features
@@ -88,7 +88,8 @@ class Features:
     @cached_property
     def map_shape(self) -> tuple[int, int]:
         """Positions and channels."""
-        return prod(self._head_input.grid(self.net, self.loader.transform.size)), self._head_input.channels
+        height, width, channels = head_input_shape(self.net, self.loader.transform.size)
+        return height * width, channels
 
     def _batches(self, split: Split, positions: list[int]) -> Iterator[tuple[list[int], mx.nd.NDArray]]:
         if not positions:
@@ -109,12 +110,8 @@ class Features:
 
     @cached_property
     def _network_with_maps(self) -> Network:
-        graph = self._head_input.added_to(with_features(trace(self.net)))
+        graph = with_head_input(with_features(trace(self.net)))
         return self._compiled(subnet(self.net, Graph(graph.nodes, graph.outputs[-2:])))
-
-    @cached_property
-    def _head_input(self) -> HeadInput:
-        return HeadInput.of(self.net)
 
     @cached_property
     def _dtype(self) -> str:
@@ -131,10 +128,14 @@ class Features:
     @cached_property
     def _name(self) -> str:
         """Changes with anything that the features depend on, but the image."""
-        net = {**self.architecture.to_plain(), "outputs": [node.op for node in trace(self.net).nodes]}
+        graph = with_features(trace(self.net))
+        nodes = (graph.nodes[number] for number in graph.ancestors(graph.outputs[-1:]))
+        # Freezing a BatchNorm changes nothing in predicting.
+        operators = [[node.op, node.attrs | {"use_global_stats": ""}] for node in nodes if node.op != "null"]
+        net = {**self.architecture.to_plain(), "outputs": operators}
         seen = [asdict(self.loader.transform), self.loader.stored_bgr, self.loader.device.device_type, self.fused]
         seen += [self.bfloat16, self.mirrored]
-        digest, head = hashlib.sha256(json.dumps([net, seen]).encode()), head_of(self.net)
+        digest, head = hashlib.sha256(json.dumps([net, seen], sort_keys=True).encode()), head_of(self.net)
         for parameter in named_parameters(self.net).values():
             digest.update(b"" if parameter in head else parameter.data().asnumpy())
         return f"{self.architecture.name}-{digest.hexdigest()[:20]}"

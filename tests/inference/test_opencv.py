@@ -10,6 +10,7 @@ from resattn.inference.export_checks import LOGITS
 from resattn.inference.onnx_ood import add_unknown_output
 from resattn.inference.ood import ClassStatistics, Detector
 from resattn.net.architecture import Architecture
+from resattn.net.attention_head import WithAttentionHead
 from resattn.net.blocks import walk
 from resattn.net.graph import features_of
 from resattn.net.internals import is_batch_norm, operator_options
@@ -33,6 +34,7 @@ QUICK = {
     "post-activation": built_in("attention_small", unit="post-activation", width=0.25),
     "attention_mini": built_in("attention_mini", width=0.25),
     "attention_pointer": built_in("attention_pointer"),
+    "attention head": lambda: WithAttentionHead(ConvNeXt(3, 8, (1, 1, 1)), 3),
     "one pixel": lambda: chain(nn.Conv2D(8, 32), nn.Conv2D(8, 3, padding=1, groups=8), nn.Dense(3)),
     "convnext": lambda: ConvNeXt(3, 8, (1, 1, 1), 2),
     "vit": lambda: VisionTransformer(3, Size(128, 1, 8, 4)),

@@ -59,3 +59,12 @@ def test_a_folder_that_cannot_be_made_is_no_error():
     assert cache.read(list(ROWS)) == {}
     cache.write(ROWS)
     np.testing.assert_equal(cache.read(list(ROWS)), ROWS)
+
+
+def test_beyond_its_limit_the_oldest_rows_make_room():
+    path, rows = Path("maps.db"), {bytes([number]): np.full(5000, number, np.float16) for number in range(100)}
+    for key, row in rows.items():
+        FeatureCache(path, np.float16, 200_000).write({key: row})
+    found = FeatureCache(path, np.float16).read(list(rows))
+    np.testing.assert_equal(found, dict(list(rows.items())[-len(found) :]))
+    assert len(found) > 10 and path.stat().st_size < 230_000
