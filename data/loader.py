@@ -57,7 +57,8 @@ class DaliLoader:
         else:
             positions = draw_epoch(strata, class_weights, self.seed, epoch)[self.rank :: self.size]
             feed = self._external_source(split.image_for_dali, positions)
-        return self._with_labels(split, positions, self.pipeline(feed, augmentation, epoch), images, first)
+        batches = self._with_labels(split, positions, self.pipeline(feed, augmentation, epoch), images, first)
+        return augmentation.own.checked(batches, self.transform.size) if augmentation.own else batches
 
     def validation(self, split: Split) -> Batches:
         """This rank's shard in file order: over all ranks, each image once."""
@@ -87,7 +88,7 @@ class DaliLoader:
             num_threads=min(self.threads, len(os.sched_getaffinity(0))),
             device_id=self.device.device_id if gpu else None,
             seed=int(np.random.SeedSequence([self.seed, self.rank, epoch]).generate_state(1)[0] >> 1),
-            enable_conditionals=augmentation is not None and augmentation.policy != "none",
+            enable_conditionals=augmentation is not None and augmentation.may_branch,
         )()
 
     def _reader(self, split: Split, shard_id: int, shuffle: bool) -> Feed:

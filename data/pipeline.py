@@ -8,6 +8,8 @@ from typing import Any
 from nvidia.dali import fn, types
 from nvidia.dali import math as dali_math
 
+from resattn.data.own_augment import OwnAugment
+
 Node = Any  # a DALI DataNode
 GREY = 128  # fills whatever a shift, rotation or erasure uncovers
 _INTERPOLATIONS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
@@ -54,6 +56,12 @@ class Augmentation:
     policy_ops: int = 2
     policy_magnitude: int = 9
     erase: float = 0.0  # the probability of erasing a rectangle
+    own: OwnAugment | None = None  # the user's operators, which come after the others
+
+    @property
+    def may_branch(self) -> bool:
+        """Whether the graph may have an `if` on each image's values."""
+        return self.policy != "none" or self.own is not None
 
 
 @dataclass(frozen=True)
@@ -146,7 +154,7 @@ class ImagePipeline:
             images = self._apply_policy(images, augmentation)
         if augmentation.erase:
             images = _erase(images, augmentation.erase)
-        return images
+        return augmentation.own(images) if augmentation.own else images
 
     def _apply_policy(self, images: Node, augmentation: Augmentation) -> Node:
         from nvidia.dali.auto_aug import rand_augment, trivial_augment

@@ -10,8 +10,9 @@ from resattn.net.attention_head import WithAttentionHead
 from resattn.net.entry import DataDependentInit, Entry
 from resattn.net.errors import NetError
 from resattn.net.graph import load_graph
-from resattn.net.registry import OPTIONS, canonical, find, is_own
+from resattn.net.registry import OPTIONS, canonical, find
 from resattn.net.shapes import infer_shapes, initialize
+from resattn.own.part import is_own
 
 # Every checkpoint stores these, whether its net takes them or not.
 _ALWAYS_STORED = ("num_layers", "width", "masks", "output_scale")
@@ -24,6 +25,7 @@ class Architecture:
     photo: bool = False
     options: dict[str, Any] = field(default_factory=dict)  # only those that differ from their defaults are kept
     graph: bytes | None = field(default=None, repr=False, compare=False)  # stands in for the user's own file
+    kwargs: dict[str, Any] = field(default_factory=dict, compare=False)  # for the function in that file
 
     def __post_init__(self) -> None:
         changed = {k: v for k, v in self.options.items() if k not in OPTIONS or v != OPTIONS[k].default}
@@ -62,7 +64,7 @@ class Architecture:
     def construct(self) -> HybridBlock:
         """The net without weights."""
         options = {name: value for name, value in self._all_options().items() if name != "head"}
-        net = self.entry.build(self.model, self.outputs, self.photo, **options)
+        net = self.entry.build(self.model, self.outputs, self.photo, **options, **self.kwargs)
         return WithAttentionHead(net, self.outputs) if self.has_attention_head else net
 
     def with_linear_head(self) -> "Architecture":

@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock, Parameter, nn
 from mxnet.ndarray import NDArray
+
+from resattn.quiet import ignore_warnings
 
 _INTERCEPTED = ContextVar[dict[int, Callable[..., Any]] | None]("intercepted", default=None)  # by operators' handles
 
@@ -150,7 +152,9 @@ def rewrite_when_hybridized(block: HybridBlock, rewrite: Callable[..., tuple[mx.
     def call_cached_op(*args: Any) -> Any:
         if fixed_for is not None and fixed_for != sizes_in(args):
             block._cached_op, block._cached_op_args = None, []
-        return type(block)._call_cached_op(block, *args)
+        # Gluon warns of parameters that a new graph does not use, as those of an auxiliary head in predicting.
+        with nullcontext() if block._cached_op else ignore_warnings(UserWarning):
+            return type(block)._call_cached_op(block, *args)
 
     block._get_graph, block._call_cached_op = get_graph, call_cached_op
 

@@ -3,7 +3,6 @@
 import difflib
 import re
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
@@ -12,6 +11,7 @@ from resattn.net.entry import DataDependentInit, Entry, NetOption, PretrainedTru
 from resattn.net.errors import NetError
 from resattn.net.variant import Combination, MaskActivation, MaskShape, Unit, Variant
 from resattn.net.zoo.entries import ZOO_ENTRIES, build_gluoncv
+from resattn.own.part import Part, is_own
 
 OPTIONS = {
     "num_layers": NetOption(Literal[56, 92, 128, 164, 236, 452], 56, "the depth"),
@@ -49,7 +49,6 @@ _RESNET_TRUNK = PretrainedTrunk(
         "mask_activation": ("mixed", "the others normalise the mask, so one step would take it far from neutral"),
     },
 )
-_OWN_FILE = re.compile(r"(?P<path>.+\.py)(:(?P<function>.*))?", re.IGNORECASE | re.DOTALL)
 
 
 def _attention(name: str, outputs: int, photo: bool, num_layers: int, width: float, **variant: Any) -> Any:
@@ -101,17 +100,7 @@ ENTRIES = {
 
 def canonical(model: str) -> str:
     """A name in any case is the same net; a path is not."""
-    return model if _OWN_FILE.fullmatch(model) else model.lower()
-
-
-def is_own(model: str) -> bool:
-    return bool(_OWN_FILE.fullmatch(model))
-
-
-def split_file_name(name: str) -> tuple[Path, str] | None:
-    """The two parts of FILE.py:FUNCTION, of which the second may be empty. None for any other name."""
-    own = _OWN_FILE.fullmatch(name)
-    return (Path(own["path"]).expanduser(), own["function"] or "") if own else None
+    return model if is_own(model) else model.lower()
 
 
 def nets_with(option: str) -> list[str]:
@@ -120,8 +109,8 @@ def nets_with(option: str) -> list[str]:
 
 def find(model: str) -> Entry:
     """One of `ENTRIES`, the user's own `file.py:function`, or a classifier of GluonCV's zoo. No file is run."""
-    if own := split_file_name(model):
-        return _own_entry(own[0], own[1] or "build")
+    if part := Part.named("model", {"model": model}):
+        return _own_entry(part)
     if (name := model.lower()) in ENTRIES:
         return ENTRIES[name]
     from resattn.net.zoo.gluoncv_models import classifiers
@@ -134,13 +123,13 @@ def find(model: str) -> Entry:
     raise NetError(f"--model {model}: there is no such net; {_advice(name, [key for key in zoo if zoo[key]])}")
 
 
-def _own_entry(path: Path, function: str) -> Entry:
-    def build(name: str, outputs: int, photo: bool) -> Any:
+def _own_entry(part: Part) -> Entry:
+    def build(name: str, outputs: int, photo: bool, /, **kwargs: Any) -> Any:
         from resattn.net.own import build_from_file
 
-        return build_from_file(path, function, outputs)
+        return build_from_file(replace(part, kwargs=kwargs), outputs)
 
-    return Entry(path.stem, build, from_file=True)
+    return Entry(part.path.stem, build, from_file=True)
 
 
 def _advice(name: str, zoo: list[str]) -> str:

@@ -1,12 +1,12 @@
 """Give a net its shapes and first weights without running it."""
 
-import re
-
 import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 from mxnet.ndarray import NDArray
 
+from resattn.errors import cause_of
 from resattn.net.errors import NetError
+from resattn.net.further_outputs import whole_of
 from resattn.net.internals import finish_deferred_init, infer_shape
 from resattn.net.nodes import INPUT, trace
 from resattn.quiet import ignore_warnings
@@ -60,7 +60,7 @@ def infer_shapes(net: HybridBlock, name: str, size: tuple[int, int], outputs: in
     refusal = f"{name} is no classifier of {size[0]} x {size[1]} images"
     try:
         with ignore_warnings():  # Gluon's, about a net that may be refused anyway
-            symbol = trace(net).symbol()
+            symbol = trace(whole_of(net)).symbol()
             known = {p.name: tuple(p.shape) for p in net.collect_params().values() if p.shape and all(p.shape)}
             given = {key: known[key] for key in symbol.list_inputs() if key in known} | {INPUT: (_BATCH, 3, *size)}
             arguments, results, statistics = infer_shape(symbol, given)
@@ -68,13 +68,7 @@ def infer_shapes(net: HybridBlock, name: str, size: tuple[int, int], outputs: in
         raise NetError(f"{refusal}: {cause_of(error)}") from error
     if results is None:
         raise NetError(f"{refusal}: some of its shapes do not follow from the images'")
-    if results != [(_BATCH, outputs)]:
+    if results[0] != (_BATCH, outputs):
         gives = " and ".join(map(str, results))
         raise NetError(f"{refusal}: for {_BATCH} of them it gives {gives}, not {(_BATCH, outputs)}")
     return dict(zip(symbol.list_arguments() + symbol.list_auxiliary_states(), arguments + statistics, strict=True))
-
-
-def cause_of(error: BaseException) -> str:
-    """One line, without MXNet's stack trace and the place in its source."""
-    lines = [line for line in str(error).splitlines() if line.strip() and not re.match(r"\s|Traceback|Stack tr", line)]
-    return re.sub(r"MXNetError: |\[[\d:]+\] \S+:\d+: |Check failed: .*? ?: ", "", lines[0]).strip() if lines else ""

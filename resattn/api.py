@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resattn import environment
 from resattn.config.option import UNKNOWN_FRACTION
 from resattn.config.parsing import configure, read_keywords
+from resattn.config.resumed import warn_of_own_script
 from resattn.config.train_config import Config
 from resattn.data.errors import DataError as DataError
 from resattn.data.manifest import Manifest
@@ -33,6 +35,8 @@ def pack(prefix: Name, source: Name, **options: Any) -> Manifest:
 def train(config: Name | None = None, **options: Any) -> "Result":
     """Train to the end. `config` is a YAML file or a shipped config's name, and the keywords are options that win."""
     settings = configure(Config, fspath(config) if config else None, options)
+    if config:
+        warn_of_own_script(Path(config))
     environment.prepare()
     from resattn.train_cifar import main
 

@@ -14,6 +14,7 @@ from resattn.data.pipeline import Augmentation, EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
 from resattn.errors import EngineError, Stopped
+from resattn.loop.events import Callback, Report
 from resattn.loop.run import Result, train_task
 from resattn.loop.task import Batch, Progress, Task
 from resattn.metric import Metric
@@ -24,6 +25,7 @@ from resattn.training.loaders import make_loader
 __all__ = [
     "Augmentation",
     "Batch",
+    "Callback",
     "Cluster",
     "DaliLoader",
     "Dataset",
@@ -31,6 +33,7 @@ __all__ = [
     "EvalTransform",
     "Metric",
     "Progress",
+    "Report",
     "Result",
     "Settings",
     "Stopped",

@@ -39,7 +39,7 @@ def test_a_fix_that_no_longer_applies_fails_loudly():
 
 
 # Each layer imports only from those before it.
-LAYERS = """errors quiet temporary spelling metric fast_imports configs launch net data checkpoint metrics_file score outputs environment
+LAYERS = """errors quiet temporary spelling metric fast_imports configs launch own net data checkpoint metrics_file score outputs environment
     failure plots objectives config distributed optim loop training inference distillation script train_cifar library doctor
     experiments autofit api __init__ tools""".split()
 

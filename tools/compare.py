@@ -9,15 +9,22 @@ from resattn import environment
 from resattn.config.arguments import Parser
 from resattn.config.option import Option
 from resattn.data.remarks import printable
-from resattn.outputs import check_outputs
-from resattn.plots.tables import as_cell, as_text
+from resattn.outputs import check_outputs, write_output
+from resattn.plots.tables import as_cell, as_latex, as_markdown, as_text, write_csv
+
+_TYPESET = {".md": as_markdown, ".tex": as_latex}
 
 
 def main(argv: list[str]) -> None:
     parser = Parser(__doc__, epilog="The others are compared with the first run that is given.")
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs")
     parser.add_argument("--metric", default="", help="loss, or a metric that all runs validated [their first]")
-    parser.add_argument("--best", action="store_true", help="take each run's best validation in place of its last")
+    parser.add_argument(
+        "--split", type=str.lower, choices=("train", "val", "test"), help="score each run's checkpoint on this split"
+    )
+    chosen = parser.add_mutually_exclusive_group()
+    chosen.add_argument("--best", action="store_true", help="take each run's best validation [with --split]")
+    chosen.add_argument("--last", action="store_true", help="take each run's last validation [without --split]")
     parser.add_argument(
         "--by",
         choices=("epoch", "time", "share"),
@@ -25,35 +32,45 @@ def main(argv: list[str]) -> None:
         help="the curves' x axis; share is the fraction of each run [epoch]",
     )
     parser.add_argument("--responses", action="store_true", help="also measure each stage's mean absolute response")
-    parser.add_argument("--data", metavar="PATH", help="the images for --responses [each run's own]")
+    parser.add_argument("--data", metavar="PATH", help="the images for --split and --responses [each run's own]")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument("--table", type=Path, metavar="FILE", help="also write the table, as .csv, .md or .tex")
     parser.add_argument("-o", "--output", type=Path, default=Path("compare.png"), help="a .png or .svg [%(default)s]")
     args = parser.parse_args(argv)
-    if args.data and not args.responses:
-        parser.error("--data has no effect without --responses")
+    if args.data and not (args.responses or args.split):
+        parser.error("--data has no effect without --split or --responses")
+    if args.table and args.table.suffix.lower() not in (".csv", *_TYPESET):
+        parser.error(f"{args.table}: --table writes .csv, .md or .tex")
+    which = "best" if args.best or (args.split and not args.last) else "last"
     environment.prepare()
     from resattn.experiments.comparison import compare
     from resattn.plots.canvas import check_format
     from resattn.plots.seed_groups import SeedGroup, draw_groups
 
     check_format(args.output)
-    check_outputs("compare", [args.output], [args.data])
-    result = compare(args.runs, args.metric, args.best, _warn)
+    check_outputs("compare", [args.output, args.table], [args.data])
+    result = compare(args.runs, args.metric, which == "best", _warn, args.split, args.data)
     groups, drawn = [group.to_dict(result.groups[0]) for group in result.groups], []
     for group, summary in zip(result.groups, groups, strict=True):
         if args.responses:
-            summary["responses"] = group.responses("best" if args.best else "last", args.data, _warn)
+            summary["responses"] = group.responses(which, args.data, _warn)
         drawn.append(
             SeedGroup(group.name, group.values, [run.history for run in group.runs], summary.get("responses", ()))
         )
-    draw_groups(drawn, result.metric, args.by, args.output)
-    which = "best" if args.best else "last"
+    draw_groups(drawn, result.metric, args.by, args.output, args.split or "validation")
+    title = f"{args.split} {result.metric}" if args.split else f"{which} {result.metric}"
+    if args.table:
+        _write_table(args.table, groups, title)
     if args.json:
-        print(json.dumps({"metric": result.metric, "validation": which, "groups": groups, "picture": str(args.output)}))
+        about = {"metric": result.metric, "validation": which, "split": args.split}
+        print(json.dumps({**about, "groups": groups, "picture": str(args.output)}))
         return
-    print(_table(groups, f"{which} {result.metric}"))
+    print(as_text(*_table(groups, title)))
     print("\n± is half of a 95% interval over the seeds. Multiply-adds are those of a run's forward passes.")
-    print("Scores are the training log's, on the validation split as given; `resattn evaluate` leaves out copies.")
+    if args.split:
+        print(f"Scores are those of `resattn evaluate`, for each run's {which} checkpoint.")
+    else:
+        print("Scores are the training log's, on the validation split as given; `resattn evaluate` leaves out copies.")
     print(printable(f"Picture: {args.output}"))
 
 
@@ -61,31 +78,45 @@ def _warn(text: str) -> None:
     print(printable(f"warning: {text}"), file=sys.stderr)
 
 
-def _table(groups: list[dict[str, Any]], title: str) -> str:
-    rows = [_row(group, groups[0], title) for group in groups]
-    header = [key for key in rows[0] if any(row[key] for row in rows) or key == title]
-    return as_text(header, [[row[key] for key in header] for row in rows])
+def _write_table(path: Path, groups: list[dict[str, Any]], title: str) -> None:
+    if typeset := _TYPESET.get(path.suffix.lower()):
+        write_output("compare", path, f"{typeset(*_table(groups, title))}\n".encode())
+    else:
+        write_csv("compare", path, *_table(groups, title, as_numbers=True))
 
 
-def _row(group: dict[str, Any], first: dict[str, Any], title: str) -> dict[str, Any]:
-    """The first row has all options that differ anywhere, and the others what they change of it."""
-    options = {
-        key: value for key, value in group["options"].items() if group is first or value != first["options"][key]
-    }
-    stages = zip(*group.get("responses", ()), strict=True)
-    return {
-        "runs": group["name"],
-        "seeds": len(group["seeds"]),
-        title: _with_margin(group["mean"], group["interval"]),
-        "over the first": _with_margin(group["difference"], group["difference_interval"], signed=True),
+def _table(groups: list[dict[str, Any]], title: str, as_numbers: bool = False) -> tuple[list[str], list[list[Any]]]:
+    rows = [_row(group, groups[0], title, as_numbers) for group in groups]
+    header = [key for key in rows[0] if as_numbers or any(row[key] for row in rows) or key == title]
+    return header, [[row[key] for key in header] for row in rows]
+
+
+def _row(group: dict[str, Any], first: dict[str, Any], title: str, as_numbers: bool) -> dict[str, Any]:
+    """`as_numbers` is for a spreadsheet: nothing is rounded, and each margin has its own column."""
+    row = {"runs": group["name"], "seeds": len(group["seeds"])}
+    for name, mean, interval in [
+        (title, group["mean"], group["interval"]),
+        ("over the first", group["difference"], group["difference_interval"]),
+    ]:
+        if as_numbers:
+            row |= {name: mean, f"{name} ±": interval and interval[1] - mean}
+        else:
+            row[name] = _with_margin(mean, interval, signed=name != title)
+    macs, stages = group["multiply_adds"], zip(*group.get("responses", ()), strict=True)
+    return row | {
         "parameters": group["parameters"],
-        "multiply-adds": f"{group['multiply_adds']:.2e}" if group["multiply_adds"] else None,
-        "seconds": round(group["seconds"]),
+        "multiply-adds": f"{macs:.2e}" if macs and not as_numbers else macs,
+        "seconds": group["seconds"] if as_numbers else round(group["seconds"]),
         "responses": " ".join(f"{sum(stage) / len(stage):.3g}" for stage in stages),
-        "options": " ".join(
-            f"{key}={Option(key, Any).show(value)}" for key, value in options.items() if value or key != "graph"
-        ),
+        "options": _options(group["options"], {} if group is first else first["options"]),
     }
+
+
+def _options(options: dict[str, Any], first: dict[str, Any]) -> str:
+    """The first row has all options that differ anywhere, and the others what they change of it."""
+    shown = {key: Option(key, Any).show("" if value is None else value) for key, value in options.items()}
+    changed = [key for key, value in options.items() if (value != first[key] if key in first else shown[key] != "none")]
+    return " ".join(f"{key}={shown[key]}" for key in changed)
 
 
 def _with_margin(mean: float | None, interval: tuple[float, float] | None, signed: bool = False) -> str:

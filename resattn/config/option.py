@@ -12,7 +12,8 @@ from annotated_types import Interval
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from resattn.errors import EngineError
-from resattn.net.registry import is_own
+from resattn.own.keywords import to_words
+from resattn.own.part import KWARGS, PARTS, is_own
 from resattn.spelling import normalize_name, suggestion
 
 NonNegativeInt = Annotated[int, Interval(ge=0)]
@@ -70,6 +71,10 @@ class Option:
         return get_origin(self.type) is tuple
 
     @property
+    def is_keywords(self) -> bool:
+        return self.name in KWARGS.values()
+
+    @property
     def takes_several(self) -> bool:
         return self.is_list or self.type is Size
 
@@ -94,7 +99,11 @@ class Option:
             return self.default
         if self.type is SwitchOrAuto and normalize_name(value) == "auto":
             return "auto"
+        if self.name in PARTS and is_own(value):
+            return value
         try:
+            if self.is_keywords:
+                return to_words(items)
             if self.type is Size:
                 return self._read_size(items)
             return self._read_list(items) if self.is_list else self._read_one(value)
@@ -113,6 +122,10 @@ class Option:
 
     def requirement(self) -> str:
         return " or ".join(map(str, self.needs))
+
+    def listed_choices(self) -> str:
+        own = ", or your own as FILE.py:FUNCTION" if self.name in PARTS else ""
+        return ", ".join(map(str, self.choices)) + own
 
     def _read_list(self, items: list[Any]) -> tuple[Any, ...]:
         words = [word for item in items for word in re.split(r"[,;\s]+", str(item).strip("[]() ")) if word]
@@ -149,7 +162,7 @@ class Option:
 
     def _expected(self, text: str, error_type: str) -> str:
         if self.choices:
-            return ", ".join(map(str, self.choices)) + suggestion(text, map(str, self.choices))
+            return self.listed_choices() + suggestion(text, map(str, self.choices))
         switch = "0, 1 or auto" if self.type is SwitchOrAuto else "0 or 1"
         noun = {bool: switch, int: "a whole number", float: "a number"}[self.kind]
         if not error_type.startswith(("greater", "less")):
@@ -162,6 +175,12 @@ class Option:
 
 def option(default: Any, group: str, help: str, **about: Any) -> Any:
     return field(default=default, metadata={"group": group, "help": help, **about})
+
+
+def kwargs_of(part: str, group: str, **about: Any) -> Any:
+    """The option that holds the keyword arguments of a part from the user's file."""
+    help = f"keyword arguments for your own {flag_of(part)}, as NAME=VALUE"
+    return option((), group, help, needs=(Is(part, OWN_FILE),), **about)
 
 
 def options_of(kind: type) -> dict[str, Option]:

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 from resattn import configs
 from resattn.config.arguments import Parser
 from resattn.config.option import Option, options_of
-from resattn.config.resumed import RUN_FILE, refuse_foreign_code, stored_options
+from resattn.config.resumed import RUN_FILE, code_beside, refuse_foreign_code, stored_options
 from resattn.config.settings import Settings
 from resattn.config.yaml_file import dump_yaml, read_pairs
 from resattn.errors import EngineError
+from resattn.own.keywords import merged
+from resattn.own.part import KWARGS, Part
 from resattn.spelling import normalize_name, suggestion
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -65,6 +67,13 @@ def overlay(kind: type[Settings], below: Mapping[str, Any], above: Mapping[str, 
     """Merge, with `above` winning. Options in `below` that it contradicts or leaves without effect are dropped."""
     lengths = {"epochs", "steps"} if above.keys() & {"epochs", "steps"} else set()
     values = {name: value for name, value in below.items() if name not in lengths} | dict(above)
+    for part, kwargs in KWARGS.items():
+        before, now = Part.named(part, below), Part.named(part, values)
+        is_another_function = before and now and before.function != now.function
+        if is_another_function and kwargs not in above:
+            values.pop(kwargs, None)
+        elif above.get(kwargs) and not is_another_function:
+            values[kwargs] = merged(below.get(kwargs, ()), above[kwargs])
     already = {clash.message for clash in kind.clashes_in(below)}
     while True:
         caused = (clash for clash in kind.clashes_in(values) if clash.message not in already)
@@ -80,8 +89,8 @@ def with_proposals(config: Kind, proposals: Mapping[str, Any], resolved: Mapping
     given = {name: value for name, value in values.items() if config.is_given(name)}
     proposed = read_keywords(type(config), proposals)
     below = {name: value for name, value in values.items() if config.changes(name)}
-    merged = overlay(type(config), below, proposed | given)
-    return type(config)(**{**merged, **resolved}, typed=frozenset(given), recipe={**config.recipe, **proposed})
+    chosen = overlay(type(config), below, proposed | given)
+    return type(config)(**{**chosen, **resolved}, typed=frozenset(given), recipe={**config.recipe, **proposed})
 
 
 def read_by_option(path: Path, kind: type[Settings]) -> list[tuple[Option, Any]]:
@@ -101,9 +110,10 @@ def to_dict(config: Settings) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
-def to_line(config: Settings) -> str:
+def to_line(config: Settings, only_changed: bool = False) -> str:
     known = options_of(type(config))
-    return " ".join(f"{name}={known[name].show(value)}" for name, value in to_dict(config).items())
+    shown = {name: value for name, value in to_dict(config).items() if config.changes(name) or not only_changed}
+    return " ".join(f"{name}={known[name].show(value)}" for name, value in shown.items())
 
 
 def to_yaml(config: Settings) -> str:
@@ -116,7 +126,8 @@ def _is_within(path: str, folder: str) -> bool:
 
 def _read_config(path: Path, kind: type[Settings]) -> dict[str, Any]:
     try:
-        return _without_another_runs_folder(read_pairs_as_options(read_pairs(path), kind))
+        values = _without_another_runs_folder(read_pairs_as_options(read_pairs(path), kind))
+        return values | code_beside(path, values)
     except EngineError as error:
         raise EngineError(f"{path}: {error}") from None
 
@@ -200,7 +211,7 @@ def _parser(known: dict[str, Option], defaults: Mapping[str, Any]) -> Parser:
     for each in known.values():
         shape: dict[str, Any] = {"dest": each.name, "metavar": _placeholder(each)}
         if each.takes_several:
-            shape["nargs"] = "+"
+            shape |= {"nargs": "+", "action": "extend" if each.is_keywords else "store"}
         elif each.kind is bool or each.auto:
             shape |= {"nargs": "?", "const": each.auto or True}
         text = f"{describe(each)} [{each.show(defaults.get(each.name, each.default))}]".replace("%", "%%")
@@ -211,9 +222,11 @@ def _parser(known: dict[str, Option], defaults: Mapping[str, Any]) -> Parser:
 
 
 def _placeholder(each: Option) -> str:
+    if each.is_keywords:
+        return "NAME=VALUE"
     return {bool: "0|1", int: "N", float: "X"}.get(each.kind, "NAME" if each.choices else "TEXT")
 
 
 def describe(each: Option) -> str:
-    choices = f": {', '.join(map(str, each.choices))}" if each.choices else ""
+    choices = f": {each.listed_choices()}" if each.choices else ""
     return each.help + choices

@@ -1,6 +1,8 @@
 """The run that `--resume` names, and the options that it has stored."""
 
 import os
+import shlex
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,8 @@ from resattn.config.option import flag_of
 from resattn.config.yaml_file import dump_yaml
 from resattn.data.record_files import has_records
 from resattn.errors import EngineError
-from resattn.net.registry import is_own
+from resattn.own.copies import CODE, SCRIPT, copied_parts
+from resattn.own.part import parts_in
 
 RUN_FILE, CONFIG = "run.json", "config.yaml"
 SECOND_CONFIG = f"run-{CONFIG}"  # where the user has a config.yaml in the run's folder
@@ -61,9 +64,30 @@ def refuse_foreign_code(source: Path, taken: dict[str, Any]) -> None:
     run = source.parent if source.is_file() else source.parent.parent
     if peek_json(run, RUN_FILE).get("folder") == str(run.resolve()):
         return
-    if flags := [f"{flag_of(name)} {taken[name]}" for name in ("model", "loss") if is_own(taken.get(name, ""))]:
+    named = {part.option: taken[part.option] for part in parts_in(taken)} | copied_parts(run, taken)
+    if flags := [f"{flag_of(name)} {shlex.quote(value)}" for name, value in named.items()]:
         cause = "this run was made in another folder, and names code to execute"
         raise EngineError(f"{source}: {cause}; if you trust that code, add {' '.join(flags)}")
+
+
+def run_of_config(path: Path) -> Path | None:
+    """The run that wrote this file of options, if it is still in that run's folder."""
+    written = SECOND_CONFIG if (path.parent / SECOND_CONFIG).exists() else CONFIG
+    return path.parent if path.name == written and (path.parent / RUN_FILE).exists() else None
+
+
+def code_beside(config: Path, options: dict[str, Any]) -> dict[str, str]:
+    """A run's own config repeats the run, so it means the run's copies of the files that it names."""
+    run = run_of_config(config)
+    return copied_parts(run, options) if run else {}
+
+
+def warn_of_own_script(config: Path) -> None:
+    """For `resattn train`, which runs the installed script whichever one wrote the config."""
+    saved = list_checkpoints(run) if (run := run_of_config(config)) else []
+    if saved and (name := peek_json(saved[-1]).get(SCRIPT)):
+        command = shlex.join(["python", str(config.parent / CODE / SCRIPT / name), "--config", str(config)])
+        print(f"warning: an edited script trained {config.parent}; to repeat it, run: {command}", file=sys.stderr)
 
 
 def is_our_config(path: Path) -> bool:

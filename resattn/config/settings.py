@@ -17,11 +17,14 @@ from resattn.config.option import (
     Option,
     PositiveFloat,
     PositiveInt,
+    kwargs_of,
     option,
     options_of,
 )
 from resattn.errors import EngineError
+from resattn.own.part import Part, is_own
 
+_BUILT_IN_OPTIMIZER = (Is("optimizer", "nag", "sgd", "adam", "adamw", "rmsprop", "muon"),)
 _PLATEAU = (Is("schedule", "plateau"),)
 
 
@@ -34,7 +37,7 @@ class Clash:
 
 def needs_training_steps(each: Option) -> bool:
     """Whether the option has no effect in a run of zero steps."""
-    others = "accumulate early_stop val_period val_steps profile size_schedule epsilon sampling"
+    others = "accumulate early_stop val_period val_steps profile size_schedule epsilon sampling loss_kwargs log_masks"
     return each.group in ("Optimizer", "Schedule", "Augmentation") or each.name in others.split()
 
 
@@ -52,6 +55,8 @@ class Settings:
     tensorboard: bool = option(True, "Run", "write TensorBoard events", may_change=True)
     profile: bool = option(False, "Run", "profile a few steps, and log the time of each phase", may_change=True)
     cuda_graphs: bool = option(False, "Run", "on a GPU, replay the net's kernels as CUDA graphs; not tested on a real GPU", may_change=True)
+    callback: str = option("", "Run", "FILE.py:NAME of your own function, which gets each report, or of your own Callback", may_change=True)
+    callback_kwargs: tuple[str, ...] = kwargs_of("callback", "Run", may_change=True)
 
     epochs: NonNegativeInt = option(200, "Length", "the number of epochs; 0 only validates and saves the initial weights", may_change=True)
     steps: NonNegativeInt = option(0, "Length", "the number of optimizer steps, instead of --epochs", may_change=True)
@@ -68,13 +73,14 @@ class Settings:
     early_stop: NonNegativeInt = option(0, "Length", "early stopping: stop after N validations in a row without improvement", may_change=True)
 
     optimizer: Literal["nag", "sgd", "adam", "adamw", "rmsprop", "muon"] = option("nag", "Optimizer", "nag is SGD with Nesterov momentum; muon uses Muon for convolutions and nag for the other parameters")
+    optimizer_kwargs: tuple[str, ...] = kwargs_of("optimizer", "Optimizer")
     lr: PositiveFloat = option(0.1, "Optimizer", "the learning rate after the warm-up", aliases=("--learning-rate",))
     momentum: Decay = option(0.9, "Optimizer", "the momentum", needs=(Is("optimizer", "nag", "sgd", "muon"),))
     betas: tuple[Decay, Decay] = option((0.9, 0.999), "Optimizer", "Adam's beta1 and beta2", needs=(Is("optimizer", "adam", "adamw"),))
     rmsprop_decay: Decay = option(0.9, "Optimizer", "RMSProp's smoothing constant, PyTorch's alpha", needs=(Is("optimizer", "rmsprop"),))
     muon_lr: PositiveFloat = option(0.2, "Optimizer", "Muon's learning rate, which follows the same schedule as --lr", needs=(Is("optimizer", "muon"),))
     muon_momentum: Decay = option(0.6, "Optimizer", "Muon's momentum", needs=(Is("optimizer", "muon"),))
-    weight_decay: NonNegativeFloat = option(1e-4, "Optimizer", "an L2 penalty or, with adamw, decoupled weight decay", aliases=("--wd",))
+    weight_decay: NonNegativeFloat = option(1e-4, "Optimizer", "an L2 penalty or, with adamw, decoupled weight decay", aliases=("--wd",), needs=_BUILT_IN_OPTIMIZER)
     no_wd: bool = option(False, "Optimizer", "no weight decay on BatchNorm and biases", needs=(Is("weight_decay"),))
     bias_lr_scale: PositiveFloat = option(1.0, "Optimizer", "multiplies the learning rate of BatchNorm's biases")
     layer_decay: Fraction = option(1.0, "Optimizer", "layer-wise learning-rate decay: each convolution or dense layer gets this fraction of the next one's learning rate")
@@ -88,6 +94,7 @@ class Settings:
     batch_norm: Literal["local", "sync", "frozen"] = option("local", "Optimizer", "normalise by each worker's batch, by all workers' batches (SyncBatchNorm), or with frozen statistics and weights")
 
     schedule: Literal["cosine", "cosine-clipped", "linear", "step", "milestones", "exponential", "constant", "plateau", "one-cycle"] = option("cosine", "Schedule", "the learning-rate schedule after the warm-up")
+    schedule_kwargs: tuple[str, ...] = kwargs_of("schedule", "Schedule")
     warmup_epochs: NonNegativeFloat = option(5.0, "Schedule", "epochs of linear warm-up, starting at 1% of the learning rate", needs=(Is("schedule", "cosine", "cosine-clipped", "linear", "step", "milestones", "exponential", "constant", "plateau"),))
     cycle_rise: Factor = option(0.3, "Schedule", "the fraction of the run in which the learning rate rises from 1/25 of --lr, PyTorch's pct_start", needs=(Is("schedule", "one-cycle"),))
     min_lr: NonNegativeFloat = option(1e-8, "Schedule", "the final learning rate of cosine, linear and one-cycle, and the lower limit of the others", needs=(Is("schedule", "cosine", "cosine-clipped", "linear", "step", "milestones", "exponential", "plateau", "one-cycle"),))
@@ -124,6 +131,10 @@ class Settings:
     def takes_steps(self) -> bool:
         return bool(self.epochs or self.steps)
 
+    def own(self, name: str) -> Part | None:
+        """The part from the user's file that this option names, if it names one."""
+        return Part.named(name, vars(self))
+
     def is_given(self, name: str) -> bool:
         """Whether the user chose this value, so that it must be either used or refused."""
         return name in self.typed or (self.changes(name) and getattr(self, name) != self.recipe.get(name))
@@ -150,6 +161,9 @@ class Settings:
                 yield Clash(f"{each.flag} has no effect with --epochs 0", name)
         if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", self.device):
             yield Clash(f"--device is {self.device!r}, and takes auto, cpu or gpu:N")
+        for name in "callback", "augment":
+            if (value := getattr(self, name, "")) and not is_own(value):
+                yield Clash(f"--{name} is {value!r}, and takes FILE.py:FUNCTION")
         if self.steps and self.changes("epochs"):
             yield Clash("--steps and --epochs both set the length; give one")
         if self.schedule == "milestones" and not self.milestones:

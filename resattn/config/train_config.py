@@ -20,11 +20,13 @@ from resattn.config.option import (
     Size,
     SwitchOrAuto,
     flag_of,
+    kwargs_of,
     option,
 )
 from resattn.config.settings import Clash, Settings
 from resattn.net import registry
 from resattn.objectives.registry import FORMS, LOSSES, METRICS, OBJECTIVES
+from resattn.own.part import is_own
 
 if TYPE_CHECKING:
     TaskName = str
@@ -70,6 +72,7 @@ class Config(Settings):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = option((58.395, 57.12, 57.375), "Data", "divides each channel, on the same scale; auto takes the manifest's", auto="auto")
 
     model: str = option("attention", "Network", "a net that `resattn models` lists, a classifier from GluonCV's model zoo, or your own as FILE.py:FUNCTION")
+    model_kwargs: tuple[str, ...] = kwargs_of("model", "Network")
     identity_init: bool = option(False, "Network", "initialise each 3 x 3 convolution as the identity (Dirac)")
     fused: bool = option(True, "Network", "on a CPU, run our fused operators in place of MXNet's", may_change=True)
     bfloat16: SwitchOrAuto = option(False, "Network", "on a CPU, multiply and store feature maps in bfloat16, and sum in float32; auto does so where it is faster", needs=(Is("fused"),), may_change=True)
@@ -91,6 +94,8 @@ class Config(Settings):
     randaugment_ops: Annotated[int, Interval(ge=1, le=8)] = option(2, "Augmentation", "RandAugment's operations per image", needs=(Is("auto_augment", "randaugment"),))
     randaugment_magnitude: Annotated[int, Interval(ge=0, le=30)] = option(9, "Augmentation", "RandAugment's magnitude", needs=(Is("auto_augment", "randaugment"),))
     random_erase: Probability = option(0.0, "Augmentation", "random erasing: the probability of filling a rectangle with grey")
+    augment: str = option("", "Augmentation", "FILE.py:FUNCTION of your own, which applies DALI's operators after those above")
+    augment_kwargs: tuple[str, ...] = kwargs_of("augment", "Augmentation")
     mix_up: bool = option(False, "Augmentation", "mix-up: blend each batch and its targets with the same batch reversed")
     alpha: PositiveFloat = option(1.0, "Augmentation", "mix-up draws lambda from Beta(alpha, alpha)", needs=(Is("mix_up"),))
     cutmix: bool = option(False, "Augmentation", "CutMix: paste a box from the reversed batch; with --mix-up, each batch gets one of the two at random")
@@ -98,6 +103,7 @@ class Config(Settings):
     mix_share: Fraction = option(0.9, "Augmentation", "mix-up and CutMix stop after this fraction of the epochs", needs=_MIXING)
 
     loss: str = option("auto", "Loss", f"{', '.join(LOSSES)}, or your own as FILE.py:FUNCTION. auto is cross-entropy, or mse for real numbers. On ordered classes, mse, mae and smooth-l1 train one output, which is rounded to a class")
+    loss_kwargs: tuple[str, ...] = kwargs_of("loss", "Loss")
     epsilon: Decay = option(0.0, "Loss", "label smoothing: the true class gets 1 - epsilon, the others share the rest", needs=(Is("loss", "auto", "cross-entropy", "focal", OWN_FILE),))
     focal_alpha: PositiveFloat = option(1.0, "Loss", "alpha in the focal loss, -alpha (1 - p)^gamma ln p", needs=(Is("loss", "focal"),))
     focal_gamma: NonNegativeFloat = option(2.0, "Loss", "gamma in the focal loss", needs=(Is("loss", "focal"),))
@@ -108,6 +114,7 @@ class Config(Settings):
     temperature: PositiveFloat = option(1.0, "Loss", "divides the logits before they become probabilities; it does not affect the loss")
     thresholds: tuple[Factor, ...] = option((), "Loss", "for each tag, the probability above which it is predicted; by default 0.5")
     metrics: tuple[MetricName, ...] = option((), "Loss", "further metrics to log for training and validation")
+    log_masks: bool = option(False, "Loss", "at each validation, log the mean and the standard deviation of each stage's attention mask", may_change=True)
 
     teacher: str = option("", "Distillation", "a run whose predictions are blended into the targets; every worker must be able to read it")
     teacher_weight: Probability = option(0.5, "Distillation", "the weight of the teacher's prediction in a labelled image's target", needs=(Is("teacher"),))
@@ -121,7 +128,7 @@ class Config(Settings):
 
     @property
     def has_own_loss(self) -> bool:
-        return registry.is_own(self.loss)
+        return is_own(self.loss)
 
     @property
     def built_in_loss(self) -> str:
@@ -139,8 +146,7 @@ class Config(Settings):
         vars(self)["model"] = registry.canonical(self.model)
         if self.validate_on.lower() in ("auto", "test", "train"):
             vars(self)["validate_on"] = self.validate_on.lower()
-        if not self.has_own_loss:
-            vars(self)["loss"] = _BUILT_IN_LOSS.read(self.loss)
+        vars(self)["loss"] = _BUILT_IN_LOSS.read(self.loss)
 
     def _clashes(self) -> Iterator[Clash]:
         yield from super()._clashes()

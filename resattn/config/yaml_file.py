@@ -9,7 +9,7 @@ import yaml
 from resattn.errors import EngineError
 
 _MOST_BYTES = 1 << 20
-_MOST_LEVELS = 3  # the file, a search's choices, and a choice that is a list
+_MOST_LEVELS = 4  # the file, keyword arguments, a search's choices, and a choice that is a list
 _MOST_VALUES = 200_000  # with every alias written out
 
 

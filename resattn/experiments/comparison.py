@@ -1,8 +1,7 @@
 """Finished runs in groups that differ only by seed, with each group's mean and its interval."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,61 +11,29 @@ import mxnet as mx
 import numpy as np
 
 from resattn.checkpoint import find_checkpoint, list_checkpoints, read_checkpoint
-from resattn.config.option import options_of
-from resattn.config.train_config import Config
+from resattn.distributed.cluster import Cluster
+from resattn.distributed.startup import choose_device
 from resattn.errors import EngineError
+from resattn.experiments.methods import FinishedRun, Method, applies, differing_keys, methods_of
 from resattn.experiments.responses import stage_responses
 from resattn.experiments.run_cost import mean_cost
+from resattn.inference.evaluation import evaluate
 from resattn.inference.trained_model import TrainedModel
-from resattn.loop.graph_digest import digest_of_checkpoint
 from resattn.metrics_file import METRICS
 from resattn.net.cost import Cost
-from resattn.plots.history import History, read_history, runs_in
+from resattn.plots.history import read_history, runs_in
 from resattn.plots.intervals import Estimate, difference, estimate
 from resattn.spelling import suggestion
 from resattn.training.model_spec import ModelSpec
 
-# These decide where and how a run is carried out and recorded, and not what it learns.
-_INCIDENTAL = """seed device log_dir save_dir resume tensorboard profile cuda_graphs fused workers task metrics
-    log_period log_steps save_period save_steps keep_last""".split()
 Warn = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Run:
-    folder: Path
-    info: dict[str, Any]  # of its last checkpoint
-    history: History
-
-    @property
-    def seed(self) -> int:
-        return self.info["options"]["seed"]
-
-    @property
-    def images(self) -> int:
-        """All that it was trained on, with repeats."""
-        return self.info["run"]["step"] * math.prod(self.info["batch"]) * self.info["workers"]
-
-    @property
-    def net(self) -> str | None:
-        """What tells users' own nets apart. A program's net without a graph has only its size."""
-        size = None if "architecture" in self.info else self.info["identity"].get("the net")
-        return digest_of_checkpoint(find_checkpoint(self.folder, "last")) or size
-
-    @property
-    def fingerprint(self) -> str:
-        return repr({fact: value for fact, value in self.info["identity"].items() if fact != "the net"})
-
-    def value(self, metric: str, best: bool) -> float:
-        values = [point[f"val_{metric}"] for point in self.history.series(f"val_{metric}")]
-        return (min if self.history.lower_is_better(metric) else max)(values) if best else values[-1]
 
 
 @dataclass(frozen=True)
 class Group:
     name: str
-    options: dict[str, Any]  # those in which the groups differ
-    runs: list[Run]
+    options: dict[str, Any]  # those in which the groups differ, if they have an effect on this one
+    runs: list[FinishedRun]
     values: list[float]  # one for each run
 
     @cached_property
@@ -122,28 +89,43 @@ class Comparison:
     groups: list[Group]  # in the order in which their first runs were given
 
 
-def compare(paths: Sequence[Path], metric: str, best: bool, warn: Warn) -> Comparison:
-    """By the last validation of each run, or its best. A path is a run's folder, or a folder of such."""
+def compare(
+    paths: Sequence[Path], metric: str, best: bool, warn: Warn, split: str | None = None, data: str | None = None
+) -> Comparison:
+    """By the last validation of each run, or its best. A path is a run's folder, or a folder of such.
+
+    With a `split`, that validation's checkpoint is scored on it instead.
+    """
     folders = {folder.resolve(): folder for path in paths for folder in _run_folders(path)}
     runs = [run for folder in folders.values() if (run := _finished(folder, warn))]
     if not runs:
         raise EngineError(f"{paths[0]}: no run has finished; `resattn curves` draws runs that are under way")
     metric = _common_metric(runs, metric)
-    by_options: dict[str, tuple[dict[str, Any], dict[int, Run]]] = {}
-    for run, options in zip(runs, _relevant_options(runs), strict=True):
+    by_options: dict[str, tuple[Method, dict[int, FinishedRun]]] = {}
+    for run, options in zip(runs, methods_of(runs), strict=True):
         earlier = by_options.setdefault(repr(options), (options, {}))[1].setdefault(run.seed, run)
         if earlier is not run:
             warn(f"{run.folder} is left out: it repeats {earlier.folder}, with the same seed")
     every = [options for options, _ in by_options.values()]
-    differing = [name for name in every[0] if any(options[name] != every[0][name] for options in every)]
+    differing = differing_keys(every)
     if "data" in differing:
         warn("the runs differ in their data, so their scores may not be comparable")
     members = [[seeds[seed] for seed in sorted(seeds)] for _, seeds in by_options.values()]
-    groups = [
-        Group(name, {key: options[key] for key in differing}, group, [run.value(metric, best) for run in group])
-        for name, options, group in zip(_names(members), every, members, strict=True)
-    ]
+    groups = []
+    for name, options, group in zip(_names(members), every, members, strict=True):
+        values = [_score(run, metric, best, split, data, warn) if split else run.value(metric, best) for run in group]
+        groups.append(Group(name, {key: options[key] for key in differing if applies(key, options)}, group, values))
     return Comparison(metric, groups)
+
+
+def _score(run: FinishedRun, metric: str, best: bool, split: str, data: str | None, warn: Warn) -> float:
+    model = TrainedModel(find_checkpoint(run.folder, "best" if best else "last"), choose_device("auto"))
+    found = evaluate(model, Cluster(model.device), data, split, mirror=False)
+    if metric not in found.values:
+        raise EngineError(f"{run.folder}: --split gives no {metric}; give --metric one of {', '.join(found.values)}")
+    if found.seen.any() or found.left_out or (best and found.chose_checkpoint):
+        warn(f"{run.folder}: {found.note}")
+    return found.values[metric]
 
 
 def _run_folders(path: Path) -> list[Path]:
@@ -155,16 +137,16 @@ def _run_folders(path: Path) -> list[Path]:
     return inside
 
 
-def _finished(folder: Path, warn: Warn) -> Run | None:
+def _finished(folder: Path, warn: Warn) -> FinishedRun | None:
     history = read_history(folder)
     if history.finished and (list_checkpoints(folder) or (folder / "last").exists()):
-        return Run(folder, read_checkpoint(find_checkpoint(folder, "last")).info, history)
+        return FinishedRun(folder, read_checkpoint(find_checkpoint(folder, "last")).info, history)
     cause = "its checkpoints, which hold its options, are gone" if history.finished else "it has not finished"
     warn(f"{folder} is left out: {cause}")
     return None
 
 
-def _common_metric(runs: Sequence[Run], requested: str) -> str:
+def _common_metric(runs: Sequence[FinishedRun], requested: str) -> str:
     metric = requested.strip().lower().removeprefix("val_") or runs[0].history.headline
     for run in runs:
         known = [key.removeprefix("val_") for key in run.history.measured() if key.startswith("val_")]
@@ -174,28 +156,7 @@ def _common_metric(runs: Sequence[Run], requested: str) -> str:
     return metric
 
 
-def _relevant_options(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
-    """Data goes by its fingerprint, since a set may be moved, or packed anew under its old name."""
-    known = {name: each for name, each in options_of(Config).items() if name not in _INCIDENTAL}
-    data_names: dict[str, str] = {}
-    for run in runs:
-        stored = run.info["options"]
-        options = {name: stored.get(name, each.default) for name, each in known.items()}  # some are newer than the run
-        options = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
-        # A fingerprint samples the images. A run that ended before all were hashed counts with the first of its kind.
-        alike = (other.info.get("contents") for other in [run, *runs] if other.fingerprint == run.fingerprint)
-        fingerprint = run.fingerprint + repr(next(filter(None, alike), None))
-        name = (
-            options["data"] if options["data"] not in data_names.values() else f"{options['data']} (as in {run.folder})"
-        )
-        yield options | {
-            "data": data_names.setdefault(fingerprint, name),
-            "processes": run.info["workers"],
-            "graph": run.net,
-        }
-
-
-def _names(groups: Sequence[Sequence[Run]]) -> list[str]:
+def _names(groups: Sequence[Sequence[FinishedRun]]) -> list[str]:
     """What a group's folders are called without their seeds, if that tells the groups apart."""
     stems = [
         {re.sub(rf"([-_ ]*seed[-_=]?|[-_ ]+){run.seed}$", "", run.history.name) for run in runs} for runs in groups

@@ -21,13 +21,16 @@ from resattn.experiments.grid_file import GridFile
 from resattn.experiments.run_cost import mean_cost
 from resattn.experiments.trial import (
     TrialError,
+    code_of_new_run,
     is_same_data,
     run_trial,
     with_validation_split,
 )
 from resattn.loop.global_batch import StoredBatch
-from resattn.loop.graph_digest import digest_of_checkpoint, digest_of_new_run
+from resattn.loop.own_callback import CALLBACK_OPTIONS, was_stopped_by_callback
+from resattn.loop.run_code import RunCode, stored_code
 from resattn.net.errors import NetError
+from resattn.own.part import without_paths
 from resattn.plots.history import read_history
 from resattn.training.origin import PHASES
 from resattn.training.resolve import resolve
@@ -43,7 +46,7 @@ class GridRun:
     config: Config
     folder: Path
     dataset: Dataset
-    graph: str | None  # the digest of a net from the user's file
+    code: RunCode
 
 
 def plan(grid: GridFile, folder: Path, is_launched: bool = False) -> list[GridRun]:
@@ -60,8 +63,7 @@ def plan(grid: GridFile, folder: Path, is_launched: bool = False) -> list[GridRu
                     raise EngineError("with --launcher, equal_cost needs the length as steps, not as epochs")
                 config, budget = _with_equal_cost(config, dataset, budget)
             configs[name], spec = resolve(config, dataset, Cluster(mx.cpu()))
-            graph = digest_of_new_run(spec.architecture, spec.transform.size, config.loss, dataset.teacher_digest)
-            identities[name] = dataset, graph
+            identities[name] = dataset, code_of_new_run(config, spec, dataset)
         except (EngineError, NetError, DataError) as error:
             raise EngineError(f"{grid.path}: the variant {name!r}: {error}") from None
         twin = next(other for other in configs if configs[other] == configs[name])
@@ -130,15 +132,15 @@ def _refuse_another_run(run: GridRun) -> None:
         return
     known, changes = options_of(Config), []
     batch_size, accumulate = StoredBatch.of(info).first  # another launcher may have divided the batch otherwise
-    stored = info["options"] | {"batch_size": batch_size, "accumulate": accumulate}
-    for name, value in to_dict(run.config).items():
+    stored = without_paths(info["options"]) | {"batch_size": batch_size, "accumulate": accumulate}
+    may_change = _MAY_CHANGE if was_stopped_by_callback(info) else (*_MAY_CHANGE, *CALLBACK_OPTIONS)
+    for name, value in without_paths(to_dict(run.config)).items():
         was, now = (known[name].show(each) for each in (stored.get(name, known[name].default), value))
-        if name not in _MAY_CHANGE and was != now:
+        if name not in may_change and was != now:
             changes.append(f"{known[name].flag} was {was} and is {now}")
     if not is_same_data(run.dataset, info):
         changes.append("the data (--data) has changed")
-    if digest_of_checkpoint(last) != run.graph:
-        changes.append("the net's graph (--model) has changed, or a loss of your own, or the teacher")
+    changes += [clause for name, clause in run.code.changed_since(stored_code(last)).items() if name not in may_change]
     if changes:
         remedy = "give the first command's flags again, another --study, or another name for the variant"
         raise EngineError(f"{run.folder}: {', '.join(changes)}; {remedy}")

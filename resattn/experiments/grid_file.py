@@ -16,7 +16,7 @@ from resattn.errors import EngineError
 from resattn.spelling import normalize_name
 
 _SHIPPED = Path(configs.__file__).resolve().parent / "grids"
-_LEVELS = 4  # the file, its variants, one variant, and a value that is a list
+_LEVELS = 5  # the file, its variants, one variant, its keyword arguments, and a value that is a list
 _OWN_KEYS = ("config", "seeds", "equal_cost", "variants")
 _SET_BY_THE_GRID = ("save_dir", "log_dir", "resume")
 _SEEDS = Option("seeds", tuple[NonNegativeInt, ...], ())

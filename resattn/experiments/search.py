@@ -21,13 +21,16 @@ from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.experiments.trial import (
     TrialError,
+    code_of_new_run,
     is_same_data,
     run_trial,
     with_validation_split,
 )
-from resattn.loop.graph_digest import digest_of_checkpoint, digest_of_new_run
 from resattn.loop.monitor import Monitor
+from resattn.loop.run_code import GRAPH_DIGEST, stored_code
 from resattn.outputs import check_outputs, record_checksum, write_output
+from resattn.own.keywords import parse_value, to_words
+from resattn.own.part import parts_in, without_paths
 from resattn.training.build import build_metrics
 from resattn.training.origin import INHERITED
 from resattn.training.resolve import resolve
@@ -39,11 +42,17 @@ BEST = "best.yaml"
 
 
 def read_space(path: Path) -> dict[str, Distribution]:
-    """Each option has a list of choices, or `{low, high}` with `log` or `step` if wanted."""
-    space = {}
+    """Each option has a list of choices, or `{low, high}` with `log` or `step` if wanted.
+
+    So has each of a part's keyword arguments, which the space then calls `loss_kwargs.weight`.
+    """
+    space: dict[str, Distribution] = {}
     for option, entry in read_by_option(path, Config):
         try:
-            space[option.name] = _distribution(option, entry)
+            if option.is_keywords and isinstance(entry, dict):
+                space |= {f"{option.name}.{name}": _of_keyword(name, each) for name, each in entry.items()}
+            else:
+                space[option.name] = _distribution(option, entry)
         except (EngineError, ValueError) as error:
             raise EngineError(f"{path}: {option.name}: {error}") from None
     if not space:
@@ -68,6 +77,18 @@ def _distribution(option: Option, entry: Any) -> Distribution:
     step = {"step": option.kind(bounds["step"])} if "step" in bounds else {}
     log = Option("log", bool).read(bounds.get("log", False))
     return kind(option.read(bounds["low"]), option.read(bounds["high"]), log=log, **step)
+
+
+def _of_keyword(name: str, entry: Any) -> Distribution:
+    """A keyword argument has no declared type, so its range is of real numbers unless it has a whole step."""
+    if not name.isidentifier():
+        raise ValueError(f"{name!r} cannot be the name of a keyword argument")
+    if isinstance(entry, list):
+        words = [word for choice in entry for word in to_words([{name: choice}])]
+        return optuna.distributions.CategoricalDistribution([word.partition("=")[2] for word in words])
+    bounds = {key.lower(): parse_value(value) for key, value in entry.items()} if isinstance(entry, dict) else {}
+    is_whole = all(isinstance(bounds.get(key), int) for key in ("low", "high", "step"))
+    return _distribution(Option(name, int if is_whole else float), entry)
 
 
 @dataclass(frozen=True)
@@ -97,7 +118,7 @@ class Search:
             with self._lock():
                 self._fail_abandoned(study)
                 is_full = sum(trial.state != optuna.trial.TrialState.WAITING for trial in study.trials) >= trials
-                self._require_same_nets_and_data(study)
+                self._require_same_code_and_data(study)
                 if is_full:
                     break
                 trial = study.ask(self.space)
@@ -114,7 +135,10 @@ class Search:
     def config_for(self, choices: dict[str, Any]) -> Config:
         """A searched option is left out of a trial in which it has no effect."""
         known, base = options_of(Config), to_dict(self.base)
-        chosen = {name: known[name].read(value) for name, value in choices.items()}
+        chosen: dict[str, Any] = {}
+        for key, value in choices.items():
+            name, _, keyword = key.partition(".")
+            chosen[name] = known[name].read([*chosen.get(name, ()), f"{keyword}={value}"] if keyword else value)
         applying = {name: value for name, value in chosen.items() if known[name].applies(base | chosen)}
         return Config(**overlay(Config, base, applying))
 
@@ -143,40 +167,40 @@ class Search:
         )
         stored = study.user_attrs
         space = {name: optuna.distributions.distribution_to_json(each) for name, each in self.space.items()}
-        options = {name: value for name, value in to_dict(self.base).items() if name not in _MAY_CHANGE}
+        options = {name: value for name, value in without_paths(to_dict(self.base)).items() if name not in _MAY_CHANGE}
         # Release 1.0 stored these as they were typed, and not as the data and the initial weights resolve them.
         resolved = [
             name for name in INHERITED if not self.base.is_given(name) and "task" not in stored.get("--config", {})
         ]
         for what, now in ("--space", space), ("--config", options):
-            before = stored.get(what, now)
+            before = without_paths(stored.get(what, now))
             if any(now.get(name) != before[name] for name in before if what == "--space" or name not in resolved):
                 raise EngineError(f"{self.folder}: this study began with another {what}; choose another --study")
             study.set_user_attr(what, now)
+        searched = {key.partition(".")[0] for key in self.space}
         for name, each in options_of(Config).items():
             conditions = {need.name for need in each.needs}
-            if name in self.space and not each.applies(vars(self.base)) and not conditions & self.space.keys():
+            if name in searched and not each.applies(vars(self.base)) and not conditions & searched:
                 raise EngineError(f"searching {each.flag} has no effect without {each.requirement()}")
         return study
 
-    def _require_same_nets_and_data(self, study: optuna.Study) -> None:
-        """The options only name the net's file and the records, and either may be edited between two trials."""
+    def _require_same_code_and_data(self, study: optuna.Study) -> None:
+        """The options only name the user's files and the records, and either may be edited between two trials."""
         known = study.user_attrs.get("identities", {})
         for trial in study.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
             folder = self.folder / f"trial-{trial.number}"
             if (key := _sources(self.config_for(trial.params))) not in known and list_checkpoints(folder):
                 last = find_checkpoint(folder, "last")
                 data = {name: peek_json(last).get(name, {}) for name in ("identity", "contents")}
-                known[key] = {"trial": trial.number, "graph": digest_of_checkpoint(last), **data}
+                known[key] = {"trial": trial.number, "own_code": stored_code(last), **data}
         study.set_user_attr("identities", known)
         for before in known.values():
             config = self.config_for(study.trials[before["trial"]].params)
             dataset = open_data(config)
             _, spec = resolve(config, dataset, Cluster(mx.cpu()))
-            if before["graph"] != digest_of_new_run(
-                spec.architecture, spec.transform.size, config.loss, dataset.teacher_digest
-            ):
-                raise EngineError(f"{self.folder}: the graph of {config.model} has changed; choose another --study")
+            stored = before.get("own_code") or {GRAPH_DIGEST: before.get("graph")}  # the latter up to release 2.1
+            if changed := code_of_new_run(config, spec, dataset).changed_since(stored):
+                raise EngineError(f"{self.folder}: {', '.join(changed.values())}; choose another --study")
             if not is_same_data(dataset, before):
                 raise EngineError(f"{self.folder}: the data in {config.data} has changed; choose another --study")
 
@@ -218,7 +242,8 @@ class Search:
 
 
 def _sources(config: Config) -> str:
-    return f"{config.model} on {config.data}"
+    others = [f", {part}" for part in parts_in(vars(config)) if part.option != "model"]
+    return f"{config.model} on {config.data}{''.join(others)}"
 
 
 def describe(choices: dict[str, Any]) -> str:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import mxnet as mx
+
 from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
 from resattn.config.parsing import to_yaml
 from resattn.config.train_config import Config
@@ -17,10 +19,14 @@ from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.record_files import find_records
 from resattn.data.splits.held_out_file import held_out_file
 from resattn.launch.leftovers import end_with_parent
+from resattn.loop.run_code import INSTALLED_SCRIPT, RunCode, digest_of_graph
 from resattn.metrics_file import METRICS
+from resattn.net.graph import dump_graph
 from resattn.objectives.registry import FORMS
 from resattn.outputs import write_output
+from resattn.own.part import parts_in
 from resattn.training.held_out import as_trained
+from resattn.training.model_spec import ModelSpec
 
 OPTIONS_FILE = "trial.yaml"
 
@@ -65,6 +71,15 @@ def is_same_data(dataset: Dataset, info: dict[str, Any]) -> bool:
     if not {split.fingerprint() for split in splits} <= {*info["identity"].values()}:
         return False
     return not contents or contents == {split.digest() for split in splits}
+
+
+def code_of_new_run(config: Config, spec: ModelSpec, dataset: Dataset) -> RunCode:
+    """What a trial that started now would store. This runs the user's files, so that their faults show at once."""
+    for part in parts_in(vars(config)):
+        part.load()
+    architecture = spec.architecture
+    graph = dump_graph(architecture.build(spec.transform.size, mx.cpu())) if architecture.entry.from_file else None
+    return RunCode.of(config, digest_of_graph(graph, dataset.teacher_digest), INSTALLED_SCRIPT)
 
 
 def run_trial(

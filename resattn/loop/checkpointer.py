@@ -12,6 +12,7 @@ from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
 from resattn.loop.identity import Identity
 from resattn.loop.metric_accumulator import MetricAccumulator, pack_arrays, unpack_arrays
+from resattn.loop.own_callback import STATE, OwnCallback
 from resattn.loop.run_folder import RunFolder
 from resattn.loop.run_info import RunInfo
 from resattn.loop.state import RunState
@@ -30,8 +31,9 @@ class Checkpointer:
     settings: Settings
     cluster: Cluster
     updater: Updater
-    folder: RunFolder | None  # None except on rank 0, like `identity`
+    folder: RunFolder | None  # None except on rank 0, like the next two
     identity: Identity | None
+    own_callback: OwnCallback | None
 
     def restore(self) -> tuple[RunState, MetricAccumulator]:
         """The state in the checkpoint to resume from, or that of a new run."""
@@ -68,6 +70,8 @@ class Checkpointer:
             "run": asdict(state),
             "options": to_dict(self.settings),
         }
+        if self.own_callback:
+            info[STATE] = self.own_callback.state()
         files = {**self.info.files, WEIGHTS: weights, _SHARED_STATE: pack_arrays(self.updater.shared_state())}
         files |= {f"rank-{rank}.npz": content for rank, content in enumerate(ranks)}
         files[INFO] = json.dumps(info, indent=1).encode()
@@ -79,6 +83,8 @@ class Checkpointer:
         run = self.folder.resume_from.info["run"]
         if run["best_checkpoint"] and not self.folder.has_best(run["best_checkpoint"]):
             run = run | {"best": None, "best_checkpoint": None}  # it is gone, so the next validation sets a new one
+        if self.identity and self.identity.has_another_callback:
+            run = run | {"stop_at": None}
         return run, self.folder.resume_from.info["workers"]
 
     def _broadcast_file(self, name: str) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from resattn.loop.task import Progress
@@ -26,6 +27,13 @@ class Report:
 
 
 class Callback:
+    """Runs on rank 0. `should_stop`, `on_start` and the state are for the user's own, which `--callback` names."""
+
+    should_stop = False  # set it to finish the run early
+
+    def on_start(self, folder: Path, options: dict[str, Any]) -> None:
+        """Before the first step, also of a resumed run."""
+
     def on_step(self, progress: Progress) -> None:
         """After each update has been queued."""
 
@@ -34,6 +42,13 @@ class Callback:
 
     def close(self) -> None:
         """When the run ends, however it does."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What each checkpoint stores for this callback, as JSON."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """When a run is resumed, before `on_start`."""
 
 
 class PhaseMarker(Callback):

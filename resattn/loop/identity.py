@@ -1,8 +1,9 @@
-"""Refuse to resume from a checkpoint of other options, data or net."""
+"""Refuse to resume from a checkpoint of other options, data or code."""
 
 import json
 import threading
 from concurrent.futures import Future, wait
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from resattn.config.parsing import to_dict
 from resattn.config.settings import Settings
 from resattn.errors import EngineError
 from resattn.loop.global_batch import StoredBatch
-from resattn.loop.graph_digest import GRAPH_DIGEST, digest_of_checkpoint
+from resattn.loop.run_code import stored_code
 from resattn.loop.run_info import RunInfo
 from resattn.loop.task import Task
 from resattn.net.blocks import named_parameters
+from resattn.own.copies import CODE
+from resattn.own.part import without_paths
 
 _WAIT_SECONDS = 5
+EXTENSIONS = "extensions"  # in a checkpoint's JSON: the epochs that were done and planned, each time the run grew
 
 
 class Identity:
@@ -29,23 +33,27 @@ class Identity:
         self._task, self._settings, self._workers, self._resumed = task, settings, workers, resumed
         self._checksums: Future[dict[str, str]] = Future()
         threading.Thread(target=self._compute_checksums, daemon=True).start()
+        self.has_another_callback = False  # than the resumed run had, which is allowed
         if resumed:
             self._refuse(self._changed_options(resumed.info) or self._changed_fingerprints(resumed.info))
-            if digest_of_checkpoint(resumed.path) not in (None, info.code_digest):
-                self._refuse(["the net's graph has changed, or a loss of your own, or the teacher"])
+            changed = info.code.changed_since(stored_code(resumed.path))
+            has_other_kwargs = resumed.info["options"].get("callback_kwargs", []) != list(settings.callback_kwargs)
+            self.has_another_callback = bool(changed.pop("callback", None)) or has_other_kwargs
+            self._refuse(
+                [_with_copy(clause, resumed.path.parents[1] / CODE / name) for name, clause in changed.items()]
+            )
             self._refuse(self._changed_batch(resumed.info) + self._changed_length(resumed.info))
             self._verified_checksums()
 
     def to_dict(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {
+        return {
             "identity": self._fingerprints(),
             "contents": self._verified_checksums(),
             "batch": self._batch(),
             "first_batch": StoredBatch.of(self._resumed.info).first if self._resumed else self._batch(),
+            EXTENSIONS: self._extensions(self._resumed.info) if self._resumed else [],
+            **self._info.code.to_dict(),
         }
-        if self._info.code_digest:
-            stored[GRAPH_DIGEST] = self._info.code_digest
-        return stored
 
     def _compute_checksums(self) -> None:
         try:
@@ -70,10 +78,10 @@ class Identity:
         return [self._task.batch_size, self._settings.accumulate]
 
     def _changed_options(self, info: dict[str, Any]) -> list[str]:
-        changes = []
+        changes, stored, given = [], without_paths(info["options"]), without_paths(vars(self._settings))
         for name, option in options_of(type(self._settings)).items():
-            before = option.show(info["options"].get(name, option.default))  # an option newer than the checkpoint
-            now = option.show(getattr(self._settings, name))
+            before = option.show(stored.get(name, option.default))  # an option newer than the checkpoint
+            now = option.show(given[name])
             if not option.may_change and before != now:
                 changes.append(f"{option.flag} was {before} and is {now}")
         return changes
@@ -100,14 +108,31 @@ class Identity:
         ]
 
     def _changed_length(self, info: dict[str, Any]) -> list[str]:
-        changes, now = [], to_dict(self._settings)
-        steps = info["run"]["first_steps_per_epoch"]
-        lengths = [options["steps"] or options["epochs"] * steps for options in (info["options"], now)]
-        if lengths[1] < lengths[0]:
-            flag = "--steps" if now["steps"] else "--epochs"
-            changes.append(f"{flag} may grow and not shrink, and the run was {lengths[0] / steps:g} epochs long")
-        return changes
+        before = planned_epochs(info)
+        if planned_epochs(info, to_dict(self._settings)) >= before:
+            return []
+        flag = "--steps" if self._settings.steps else "--epochs"
+        return [f"{flag} may grow and not shrink, and the run was {before:g} epochs long"]
+
+    def _extensions(self, info: dict[str, Any]) -> list[list[float]]:
+        earlier = info.get(EXTENSIONS, [])
+        has_grown = info["run"]["step"] and planned_epochs(info, to_dict(self._settings)) > planned_epochs(info)
+        return [*earlier, extension_at(info)] if has_grown else earlier
 
     def _refuse(self, changes: list[str]) -> None:
         if changes and self._resumed:
             raise EngineError(f"{self._resumed.path}: this would be another run: {'; '.join(changes)}")
+
+
+def planned_epochs(info: dict[str, Any], options: dict[str, Any] | None = None) -> float:
+    """The length of a checkpoint's run, by its own options or by these."""
+    options = options or info["options"]
+    return options["steps"] / info["run"]["first_steps_per_epoch"] or options["epochs"]
+
+
+def extension_at(info: dict[str, Any]) -> list[float]:
+    return [info["run"]["step"] / info["run"]["steps_per_epoch"], planned_epochs(info)]
+
+
+def _with_copy(clause: str, copy: Path) -> str:
+    return f"{clause}, and the run's own copy is in {copy}" if copy.is_dir() else clause

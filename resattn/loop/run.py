@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from shlex import quote
 
+import mxnet as mx
 from mxnet.gluon.parameter import DeferredInitializationError
 
 from resattn.config.option import flag_of
@@ -19,11 +20,12 @@ from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError, Stopped
 from resattn.loop.checkpointer import Checkpointer
 from resattn.loop.events import Callback, PhaseMarker
-from resattn.loop.graph_digest import digest_of_net
 from resattn.loop.identity import Identity
 from resattn.loop.loggers import JsonLines, ProgressBar, TensorBoard
 from resattn.loop.monitor import Monitor
+from resattn.loop.own_callback import OwnCallback
 from resattn.loop.profiler import Profiler
+from resattn.loop.run_code import RunCode, digest_of_net
 from resattn.loop.run_folder import RunFolder
 from resattn.loop.run_info import RunInfo
 from resattn.loop.state_dict import dump_parameters, load_parameters
@@ -34,7 +36,7 @@ from resattn.net.blocks import batch_norms, count_trainable
 from resattn.net.compile import compile_net
 from resattn.net.shapes import finish_by_running
 from resattn.optim import batch_norm
-from resattn.optim.lr_scheduler import LRSequential, decay, peak_lr, warmup
+from resattn.optim.lr_scheduler import LRSequential, decay, own_schedule, peak_lr, warmup
 from resattn.optim.updater import Updater
 
 _MAY_DIFFER_BY_HOST = (
@@ -73,11 +75,15 @@ class Run:
 
     def __init__(self, task: Task, settings: Settings, cluster: Cluster, info: RunInfo) -> None:
         settings = _without_replaced_options(task, settings)
+        if part := settings.own("schedule"):
+            task = replace(task, schedule=own_schedule(part))
         _check_runnable(task, settings, cluster, info)
         self._task, self._settings, self._cluster, self._info = task, settings, cluster, info
         self._monitor = Monitor(task.metrics, settings)
-        self._folder: RunFolder | None = None  # None except on rank 0, like `_identity`
+        self._folder: RunFolder | None = None  # None except on rank 0, like the next two
         self._identity: Identity | None = None
+        callback = settings.own("callback")
+        self._own_callback = OwnCallback(callback) if callback and cluster.rank == 0 else None
         _prepare_net(task, settings)
 
     def __enter__(self) -> "Run":
@@ -95,9 +101,14 @@ class Run:
 
     def hybridize(self, fused: bool = False, bfloat16: bool = False) -> Network:
         """What to call in place of the net. With `fused`, a CPU runs our fused operators."""
+        net = self._task.net
+        nets = self._info.training_net or net, self._info.validation_net or net
         if self._settings.batch_norm == "sync" and self._cluster.size > 1:
-            return batch_norm.synchronise(self._task.net, self._cluster)
-        return compile_net(self._task.net, fused, bfloat16)
+            return batch_norm.synchronise(nets[0], self._cluster, nets[1])
+        if nets[0] is nets[1]:
+            return compile_net(net, fused, bfloat16)
+        training, validating = (compile_net(each, fused, bfloat16) for each in nets)
+        return lambda *inputs: (training if mx.autograd.is_training() else validating)(*inputs)
 
     def broadcast_weights(self, initialize: Initializer) -> None:
         """Initialise on rank 0, and copy to the others. A resumed run's weights come with `restore` instead."""
@@ -116,7 +127,14 @@ class Run:
         if self._task.optimizer:
             updater.use_optimizer(self._task.optimizer)
         self._checkpointer = Checkpointer(
-            self._task, self._info, self._settings, self._cluster, updater, self._folder, self._identity
+            self._task,
+            self._info,
+            self._settings,
+            self._cluster,
+            updater,
+            self._folder,
+            self._identity,
+            self._own_callback,
         )
         self._state, self._accumulator = self._checkpointer.restore()
         return self._state.progress
@@ -137,11 +155,12 @@ class Run:
                 cluster=cluster,
                 updater=updater,
                 schedule=schedule,
-                is_stochastic=self._info.is_stochastic,
+                info=self._info,
                 monitor=self._monitor,
                 state=state,
                 accumulator=self._accumulator,
                 callbacks=callbacks,
+                own_callback=self._own_callback,
                 phases=phases,
                 save=partial(self._checkpointer.save, state),
                 wants_stop=self._resources.enter_context(_catching_signals()),
@@ -162,6 +181,7 @@ class Run:
 
     def _open_logs(self, folder: RunFolder) -> tuple[TextLog, PhaseMarker, list[Callback]]:
         task, settings, state = self._task, self._settings, self._state
+        folder.keep_code(self._info.code.sources)
         folder.begin(state.best_checkpoint)
         log = TextLog(folder.log, task.metrics, self._monitor, settings.log_period)
         if not folder.resume_from:
@@ -178,6 +198,9 @@ class Run:
             callbacks.append(TensorBoard(folder.path, self._info.sample_images, state.step))
         for callback in callbacks:
             self._resources.callback(callback.close)
+        if self._own_callback:
+            self._own_callback.start(folder.path, to_dict(settings), folder.resume_from)
+            self._resources.callback(self._own_callback.close)
         return log, phases, callbacks
 
 
@@ -190,7 +213,8 @@ def train_task(
     network: Network | None = None,
 ) -> Result:
     """A whole run."""
-    with Run(task, settings, cluster, info or RunInfo(code_digest=digest_of_net(task.net))) as run:
+    info = info or RunInfo(code=RunCode.of(settings, digest_of_net(task.net)))
+    with Run(task, settings, cluster, info) as run:
         network = network or run.hybridize()
         run.broadcast_weights(initialize)
         updater = Updater(task.net, settings, cluster, make_optimizer=task.optimizer)
@@ -201,7 +225,8 @@ def train_task(
 
 def _check_runnable(task: Task, settings: Settings, cluster: Cluster, info: RunInfo) -> None:
     options = {name: value for name, value in to_dict(settings).items() if name not in _MAY_DIFFER_BY_HOST}
-    cluster.require_same({**options, **info.fingerprints, "batches an epoch": task.batches_per_epoch})
+    code = {"your own code": info.code.digests}
+    cluster.require_same({**options, **info.fingerprints, **code, "batches an epoch": task.batches_per_epoch})
     if task.batches_per_epoch < settings.accumulate:
         raise EngineError(
             f"--accumulate {settings.accumulate} is more than an epoch's {task.batches_per_epoch} batches"

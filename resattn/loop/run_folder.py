@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,9 @@ from resattn.data.files import atomic_replace, remove, replace_file, sync_folder
 from resattn.errors import EngineError
 from resattn.launch.protocol import JOB, RESTART
 from resattn.metrics_file import METRICS, MetricsFile
+from resattn.outputs import write_output
+from resattn.own.copies import CODE
+from resattn.own.source import Source
 
 RUNS = Path("runs")
 LOG_COPY = "log.txt"
@@ -78,6 +81,13 @@ class RunFolder:
         self.metrics = MetricsFile(self.path / METRICS, self.resume_from.files[METRICS] if self.resume_from else b"")
         if self.resume_from:
             self._copy_in(self.resume_from, best)
+
+    def keep_code(self, sources: Mapping[str, Source]) -> None:
+        for part, source in sources.items():
+            for name, content in source.files.items():
+                path = self.path / CODE / part / name
+                if not (path.is_file() and path.read_bytes() == content):  # the run may be using this very copy
+                    write_output("train", path, content)
 
     def has_best(self, name: str) -> bool:
         if self.resume_from is None:
@@ -220,7 +230,7 @@ class RunFolder:
 
 def is_run_file(path: Path) -> bool:
     """Whether a run writes a file of this name into its folder."""
-    names = STORE, RUN_FILE, METRICS, CONFIG, SECOND_CONFIG, *_LINKS
+    names = STORE, CODE, RUN_FILE, METRICS, CONFIG, SECOND_CONFIG, *_LINKS
     patterns = "events.out.tfevents.*", "unknown-*.safetensors", "score-*.json"
     return path.name in names or any(map(path.match, patterns))
 
@@ -243,4 +253,4 @@ def _is_final(info: dict[str, Any]) -> bool:
     if "run" not in info:
         return False
     state, patience = info["run"], info["options"]["early_stop"]
-    return bool(state["step"] >= state["total_steps"] or 0 < patience <= state["since_best"])
+    return bool(state["step"] in (state["total_steps"], state.get("stop_at")) or 0 < patience <= state["since_best"])

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from mxnet.gluon import HybridBlock
+
+from resattn.loop.run_code import RunCode
+from resattn.metric import Metric
+from resattn.net.further_outputs import WithLossOutputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +20,14 @@ class RunInfo:
     # For telling runs apart. These must be equal on resuming.
     fingerprints: dict[str, Any] = field(default_factory=dict)  # and on all workers
     checksums: Callable[[], dict[str, str]] = dict  # slow, so they are computed while the run goes on
-    code_digest: str | None = None  # of the user's own net and loss
+    code: RunCode = field(default_factory=RunCode)
     # For the log and TensorBoard.
     notes: Sequence[str] = ()
     sample_images: Callable[[], np.ndarray] | None = None  # called after the first step
     resume_command: str = ""  # what a stopped run advises, where adding --resume to its own command would not do
     # For the loop.
     is_stochastic: bool = True  # the net has dropout or the like, so MXNet is reseeded at each step
+    # These run in place of the task's net, on its parameters, and give further outputs after its one.
+    training_net: WithLossOutputs | None = None  # for the loss alone
+    validation_net: HybridBlock | None = None  # for `val_metrics`
+    val_metrics: Sequence[Metric] = ()  # logged after the task's

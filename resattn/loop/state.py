@@ -19,6 +19,7 @@ class RunState:
     best_checkpoint: str | None = None
     since_best: int = 0  # validations
     peak: float | None = None  # the best value of the first metric, for the log's last line
+    stop_at: int | None = None  # the last step, once a callback has asked to stop
     plateau: Plateau = field(default_factory=Plateau)
     epoch_samples: int = 0
     epoch_train_seconds: float = 0.0
@@ -29,6 +30,10 @@ class RunState:
     @property
     def progress(self) -> Progress:
         return Progress(self.step, self.total_steps, self.steps_per_epoch)
+
+    @property
+    def last_step(self) -> int:
+        return self.total_steps if self.stop_at is None else min(self.stop_at, self.total_steps)
 
     @property
     def checkpoint_name(self) -> str:
@@ -44,7 +49,7 @@ class RunState:
         self.total_steps = by_steps or settings.epochs * steps_per_epoch
 
     def is_finished(self, settings: Settings) -> bool:
-        return self.step >= self.total_steps or 0 < settings.early_stop <= self.since_best
+        return self.step >= self.last_step or 0 < settings.early_stop <= self.since_best
 
     def start_epoch(self) -> None:
         self.epoch_samples = 0
@@ -61,11 +66,11 @@ class Triggers:
     periodic_checkpoint: bool
 
     @staticmethod
-    def after(progress: Progress, settings: Settings) -> "Triggers":
+    def after(state: RunState, settings: Settings) -> "Triggers":
         def every(steps: int) -> bool:
-            return steps > 0 and progress.step % steps == 0
+            return steps > 0 and state.step % steps == 0
 
-        epoch, last = progress.steps_per_epoch, progress.step == progress.total_steps
+        epoch, last = state.steps_per_epoch, state.step >= state.last_step
         validation = last or every(settings.val_period * epoch) or every(settings.val_steps)
         return Triggers(
             epoch_end=last or every(epoch),

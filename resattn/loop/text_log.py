@@ -32,7 +32,9 @@ class TextLog(Callback):
         sys.stdout.flush()
 
     def write_header(self, settings: Settings, notes: Sequence[str], parameters: int) -> None:
-        for line in f"Options: {to_line(settings)}", *notes, f"Trainable parameters: {parameters:,}":
+        self.write(f"Non-default options: {to_line(settings, only_changed=True) or 'none'}")
+        append_line(self._path, f"Options: {to_line(settings)}")  # too long for a terminal
+        for line in *notes, f"Trainable parameters: {parameters:,}":
             self.write(line)
 
     def write_batch_size(self, task: Task, settings: Settings, workers: int, notes: Sequence[str]) -> None:
@@ -62,7 +64,8 @@ class TextLog(Callback):
             self.write(f"{start} {parts['train']} | {parts['val'] + ', ' if 'val' in parts else ''}{rest}")
         else:
             self.write(f"Before the first step: {parts['val']}")
-        others = [key for key in values if key.partition("_")[2] not in (name, "loss")]
+        written = [f"{split}_{each}" for split in parts for each in (name, "loss")]
+        others = [key for key in values if key not in written]
         if numbers := [key for key in others if isinstance(values[key], float)]:
             self.write("  " + ", ".join(f"{key.replace('_', ' ', 1)}: {self._format(values, key)}" for key in numbers))
         for key in others:
@@ -70,8 +73,10 @@ class TextLog(Callback):
                 self.write(f"  {key.replace('_', ' ', 1)}: {self._format(values, key)}")
 
     def write_summary(self, state: RunState) -> None:
-        if state.step < state.total_steps:
+        if state.step < state.last_step:
             self.write(f"Stopping early: no new best in {state.since_best} validations")
+        elif state.step < state.total_steps:
+            self.write("Stopping early, as the callback asked")
         name = self._monitor.headline
         peak = format(state.peak, self._formats.get(name, ".6f"))
         self.write(f"Finish training. {'Max' if self._monitor.higher_is_better[name] else 'Min'} {name}: {peak}.")

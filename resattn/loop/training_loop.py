@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import mxnet as mx
@@ -16,16 +16,21 @@ from resattn.errors import DivergedError, EngineError, Stopped
 from resattn.loop.events import Callback, PhaseMarker, Report
 from resattn.loop.metric_accumulator import MetricAccumulator, score
 from resattn.loop.monitor import Monitor
+from resattn.loop.own_callback import OwnCallback
+from resattn.loop.run_info import RunInfo
 from resattn.loop.state import RunState, Triggers
 from resattn.loop.task import Batch, Network, Targets, Task, Tensors, forward
 from resattn.optim.lr_scheduler import adjusted_lr
 from resattn.optim.updater import Updater
 
+_STOP_DELAY = 2  # steps: one carries a callback's request to the other ranks, which read it during the next
+
 
 @dataclass(frozen=True)
 class _QueuedStep:
+    step: int  # the updates before it
     results: list[tuple[Tensors, Targets, NDArray]]
-    signals: NDArray  # summed over the workers: requests to stop, and the loss
+    signals: NDArray  # summed over the workers: a signal's request to stop, a callback's, and the loss
 
 
 @dataclass(kw_only=True)
@@ -36,11 +41,12 @@ class Loop:
     cluster: Cluster
     updater: Updater
     schedule: Callable[[int], float]  # the learning rate of a step
-    is_stochastic: bool
+    info: RunInfo
     monitor: Monitor
     state: RunState
     accumulator: MetricAccumulator
     callbacks: Sequence[Callback]
+    own_callback: OwnCallback | None  # None except on rank 0
     phases: PhaseMarker
     save: Callable[
         [MetricAccumulator, bool], None
@@ -60,11 +66,11 @@ class Loop:
             batches = iter(self.task.train_batches(epoch, done * self.settings.accumulate))
             while state.progress.epoch == epoch and not state.is_finished(self.settings):
                 self._step(batches)
-                self._handle(Triggers.after(state.progress, self.settings))
+                self._handle(Triggers.after(state, self.settings))
 
     def _step(self, batches: Iterator[Batch]) -> None:
-        state, results = self.state, []
-        if self.is_stochastic:
+        state, results, further = self.state, [], self.info.training_net
+        if self.info.is_stochastic:
             seeds = np.random.SeedSequence([self.settings.seed, self.cluster.rank, state.step])
             mx.random.seed(int(seeds.generate_state(1)[0] >> 1), self.cluster.device)
         for _ in range(self.settings.accumulate):
@@ -73,24 +79,35 @@ class Loop:
             with self.phases.phase("compute"):
                 with mx.autograd.record():
                     outputs = forward(self.network, batch, self._dtype)
-                    losses = self.task.loss(outputs, batch.targets, state.progress)
+                    losses = self.task.loss(
+                        further.for_loss(outputs) if further else outputs, batch.targets, state.progress
+                    )
                 self.updater.backward(losses)
-            results.append((outputs, batch.targets, losses))
+            results.append((outputs[:1] if further else outputs, batch.targets, losses))
             state.epoch_samples += self.task.batch_size * self.cluster.size
         with self.phases.phase("exchange"):
             self.updater.exchange()
-            stop_request = mx.nd.full(1, int(self.wants_stop()), self.cluster.device)
+            requests = self.wants_stop(), state.stop_at is not None
+            flags = [mx.nd.full(1, int(request), self.cluster.device) for request in requests]
             loss = mx.nd.add_n(*(losses.mean() for _, _, losses in results))
-            signals = self.cluster.sum("signals", mx.nd.concat(stop_request, loss, dim=0))
+            signals = self.cluster.sum("signals", mx.nd.concat(*flags, loss, dim=0))
         with self.phases.phase("update"):
             self._lr = self._learning_rate()
             self.updater.apply(self._lr)
         # The previous step's metrics are read while this one runs, so the device never waits for them.
         self._read_queued()
-        self._queued = _QueuedStep(results, signals)
+        self._queued = _QueuedStep(state.step, results, signals)
         state.step += 1
         for callback in self.callbacks:
             callback.on_step(state.progress)
+        if self.own_callback:
+            self.own_callback.on_step(state.progress)
+            if self.own_callback.should_stop:
+                self._stop_soon(state.step)
+
+    def _stop_soon(self, asked_at: int) -> None:
+        if self.state.stop_at is None:
+            self.state.stop_at = asked_at + _STOP_DELAY
 
     def _learning_rate(self) -> float:
         lr = float(self.schedule(self.state.step))
@@ -140,15 +157,30 @@ class Loop:
             run_time=state.run_seconds,
             values=values,
         )
+        if self.settings.callback:
+            report = self._ask_own_callback(report, due.validation)
         for callback in self.callbacks:
             callback.on_report(report)
         return improved
+
+    def _ask_own_callback(self, report: Report, has_validated: bool) -> Report:
+        """A run ends with a validation, so only after one can it stop at once."""
+        own = self.own_callback
+        report = own.extend(report) if own else report
+        if report.final or not self.cluster.broadcast_json(lambda: bool(own and own.should_stop)):
+            return report
+        if not has_validated:
+            self._stop_soon(report.step)
+            return report
+        self.state.stop_at = report.step
+        return replace(report, epoch_end=True, final=True)
 
     def _validate(self) -> dict[str, Any]:
         task = self.task
         with self.updater.eval_weights():
             loss, progress = task.val_loss or task.loss, self.state.progress
-            return score(self.network, task.val_batches(), loss, task.metrics, progress, self.cluster, self._dtype)
+            metrics = [*task.metrics, *self.info.val_metrics]
+            return score(self.network, task.val_batches(), loss, metrics, progress, self.cluster, self._dtype)
 
     def _fetch(self, batches: Iterator[Batch]) -> Batch:
         start = time.perf_counter()
@@ -159,10 +191,12 @@ class Loop:
 
     def _read_queued(self) -> None:
         if self._queued:
-            stop_requests, loss = self._queued.signals.asnumpy()
+            stop_requests, callback_request, loss = self._queued.signals.asnumpy()
             if not math.isfinite(loss):
                 self._raise_diverged("the loss")
             self._stopping |= bool(stop_requests)
+            if callback_request:
+                self._stop_soon(self._queued.step)
             for outputs, targets, losses in self._queued.results:
                 self.accumulator.add(outputs, targets, losses)
             self._queued = None

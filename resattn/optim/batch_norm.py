@@ -22,9 +22,10 @@ def freeze(net: Block) -> None:
         norm.gamma.grad_req = norm.beta.grad_req = "null"
 
 
-def synchronise(net: Block, cluster: Cluster) -> Callable[..., Any]:
+def synchronise(net: Block, cluster: Cluster, for_predicting: Block | None = None) -> Callable[..., Any]:
     """What to call in place of the net, to normalise by all workers' batches. This also hybridizes it, if it can be.
 
+    `for_predicting` is a block on the same layers, which runs in the net's place outside training.
     MXNet's own SyncBatchNorm joins the devices of one process only, and hangs across processes.
     """
     allreduce = MeanOverRanks(cluster)
@@ -32,7 +33,7 @@ def synchronise(net: Block, cluster: Cluster) -> Callable[..., Any]:
     for number, norm in enumerate(batch_norms(net)):
         mean_over_ranks = partial(allreduce, f"norm{number}", (2, norm.gamma.shape[0]))
         norm.hybrid_forward = partial(_synchronised_forward, norm, mean_over_ranks, half)
-    training = predicting = compile_net(net)
+    training = predicting = compile_net(for_predicting or net)
     if isinstance(net, HybridBlock):
         training = compile_net(_OwnGraph(net))
     else:

@@ -11,6 +11,7 @@ from resattn.net.internals import set_update_count
 from resattn.optim.buckets import Bucket
 
 Counters = dict[str, float]
+_SET_BY_US = ("lr", "num_update", "begin_num_update")
 
 
 class BucketOptimizer:
@@ -53,10 +54,9 @@ class BucketOptimizer:
 
     def counters(self) -> Counters:
         """The state outside arrays: the updates, and any number that the optimizer keeps, such as Nadam's product."""
-        kept = {name: value for name, value in vars(self._optimizer).items() if isinstance(value, float)}
-        changed = {
-            name: value for name, value in kept.items() if name != "lr" and value != self._initial_attributes.get(name)
-        }
+        kept = {name: value for name, value in vars(self._optimizer).items() if isinstance(value, int | float)}
+        initial = self._initial_attributes
+        changed = {name: value for name, value in kept.items() if name not in _SET_BY_US and value != initial.get(name)}
         return {"updates": self.updates} | {f"optimizer/{name}": value for name, value in changed.items()}
 
     def set_counters(self, counters: Counters) -> None:

@@ -1,10 +1,14 @@
 """The learning rate as a function of the step."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from resattn.config.settings import Settings
 from resattn.fast_imports import import_schedulers
+from resattn.own.part import Part
 
 _gluoncv = import_schedulers()
 LRScheduler, LRSequential = _gluoncv.LRScheduler, _gluoncv.LRSequential
@@ -53,6 +57,20 @@ def decay(settings: Settings, lr: float, progress: Progress) -> Any:
         "linear": ("linear", settings.min_lr),
     }.get(settings.schedule, ("constant", lr))
     return _scheduler(mode, lr, target, steps)
+
+
+def own_schedule(part: Part) -> Callable[[Progress], float]:
+    """The factor on `--lr`, from the user's file."""
+    function = part.load()
+
+    def checked(progress: Progress) -> float:
+        factor = function(progress)
+        if not isinstance(factor, Real) or not 0 <= float(factor) < math.inf:
+            found = factor if isinstance(factor, Real) else f"a {type(factor).__name__}"
+            raise part.wrong_result(f"{found} at step {progress.step}", "a factor of 0 or more")
+        return float(factor)
+
+    return checked
 
 
 def adjusted_lr(lr: float, settings: Settings, progress: Progress, plateau_drops: int) -> float:

@@ -12,6 +12,7 @@ from mxnet.ndarray import NDArray
 
 from resattn.config.settings import Settings
 from resattn.optim.buckets import Bucket
+from resattn.own.part import Part
 
 
 class AdamW(mx.optimizer.Adam):
@@ -80,6 +81,16 @@ def _norm(array: NDArray) -> NDArray:
 
 def is_convolution(parameter: Parameter) -> bool:
     return len(parameter.shape) == 4
+
+
+def own_optimizer(part: Part) -> mx.optimizer.Optimizer:
+    with part.opened() as make:
+        optimizer = make()
+    if not isinstance(optimizer, mx.optimizer.Optimizer):
+        raise part.wrong_result(f"a {type(optimizer).__name__}", "an MXNet optimizer")
+    for method in "create_state_multi_precision", "update_multi_precision":  # a subclass is the user's code too
+        setattr(optimizer, method, part.guarded(getattr(optimizer, method)))
+    return optimizer
 
 
 def make_optimizer(settings: Settings, buckets: list[Bucket], workers: int) -> mx.optimizer.Optimizer:

@@ -42,6 +42,8 @@ class Updater:
     ) -> None:
         self._settings, self._cluster = settings, cluster
         scaler = scaler or (LossScaler() if settings.float16 else None)
+        if not make_optimizer and (part := settings.own("optimizer")):
+            make_optimizer = partial(optimizers.own_optimizer, part)
         _set_multipliers(net, settings)
         bucket_kind = optimizers.is_convolution if settings.optimizer == "muon" else lambda _: False
         self._buckets = buckets = make_buckets(named_parameters(net), settings.accumulate > 1, bucket_kind)
@@ -152,7 +154,7 @@ class Updater:
         for name, array in self._named_arrays().items():
             array[:] = shared[name]
         names = [name for name in shared if name == "updates" or name.startswith("optimizer/")]
-        self._optimizer.set_counters({name: float(shared[name]) for name in names})
+        self._optimizer.set_counters({name: shared[name].item() for name in names})
         if self._statistics:
             self._statistics.write(mx.nd.array(own["statistics"], self._cluster.device))
         if self._average_statistics is not None:

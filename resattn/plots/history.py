@@ -21,6 +21,7 @@ _OURS = re.compile(
 _WITHOUT_STEPS = re.compile(  # the log of a linear probe
     rf"Before the first step: val (?P<name>\w+): (?P<metric>{NUMBER}), val loss: (?P<loss>{NUMBER})"
 )
+MASK_STATISTIC = r"mask\d+_(?:mean|std)"  # from --log-masks
 _ORDER = ("epoch", "train_metric", "train_loss", "val_metric", "val_loss", "speed", "lr", "time")
 # For files that do not say which way is better.
 _LOWER, _HIGHER = ("loss", "mae", "mse", "rmse"), ("accuracy", "top5", "map", "f1", "auc", "kappa", "r2")
@@ -77,7 +78,7 @@ def read_history(path: Path) -> History:
     if path.suffix.lower() == ".jsonl":
         return _from_json_lines(path, text)
     history = _from_log(path.stem, text)
-    if not history.points and not re.search(r"Batch size: |Namespace\(|Options: ", text) and text.strip():
+    if not history.points and not re.search(r"Batch size: |Namespace\(|[Oo]ptions: ", text) and text.strip():
         raise no_epochs(path)
     return history
 
@@ -116,11 +117,14 @@ def _from_log(name: str, text: str) -> History:
         lines.pop()
     history = History(name, [], finished="finish training" in text.lower())
     metric = "accuracy"
-    if ours := list(filter(None, map(_OURS.search, lines))):
+    with_next = zip(map(_OURS.search, lines), [*lines[1:], ""], strict=False)
+    if ours := {match: next_line for match, next_line in with_next if match}:
         # A run shorter than an epoch, or one that never validates, has only lines for steps.
         for match in [match for match in ours if match["epoch"]] or ours:
             figures = match.groupdict() | {"epoch": match["epoch"] or match["unfinished"]}
             add_point(history.points, {key: float(figures[key]) for key in _ORDER if figures[key]})
+            for statistic, value in re.findall(rf"val ({MASK_STATISTIC}): ({NUMBER})", ours[match]):
+                history.points[-1][f"val_{statistic}"] = float(value)
         metric = next((match["name"].lower() for match in reversed(ours) if match["name"]), "metric")
     elif history.finished and (probe := _WITHOUT_STEPS.search(text)):
         metric = probe["name"].lower()
@@ -157,7 +161,7 @@ def _ends_whole(lines: list[str]) -> bool:
 
 def _name_metric(history: History, metric: str, text: str) -> None:
     """The 2019 script and GluonCV's CIFAR scripts do not name their train metric."""
-    is_ours = re.search(r"Options: seed=", text, re.IGNORECASE)
+    is_ours = re.search(r"Options: seed=|Non-default options: ", text, re.IGNORECASE)
     if metric == "accuracy" and not is_ours and _train_metric_is_no_accuracy(history, text):
         history.notes.append(
             f"{history.name}: its train metric is no accuracy (an RMSE under mix-up), so it is left out"

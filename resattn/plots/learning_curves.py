@@ -1,5 +1,6 @@
 """Several runs' curves side by side."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from resattn.errors import EngineError
 from resattn.plots.canvas import COLOURS, new_figure, save, styled
-from resattn.plots.history import History
+from resattn.plots.history import MASK_STATISTIC, History
 from resattn.spelling import suggestion
 
 _TITLES = {"lr": "learning rate", "speed": "samples a second"}
@@ -26,7 +27,8 @@ def choose_panels(histories: Sequence[History], wanted: Sequence[str]) -> list[s
             hint = suggestion(name, known) or f"; they have {', '.join(dict.fromkeys(keys))}"
             raise EngineError(f"--metric {name}: no run has it{hint}")
     usual = dict.fromkeys([*(history.headline for history in histories), "loss", "lr", "speed"])
-    return list(wanted) or [name for name in usual if name in known or not keys]
+    masks = [name for name in known if re.fullmatch(MASK_STATISTIC, name)]
+    return list(wanted) or [name for name in (*usual, *masks) if name in known or not keys]
 
 
 @styled

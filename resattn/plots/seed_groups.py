@@ -26,7 +26,7 @@ class SeedGroup:
 
 
 @styled
-def draw_groups(groups: Sequence[SeedGroup], metric: str, by: str, path: Path) -> None:
+def draw_groups(groups: Sequence[SeedGroup], metric: str, by: str, path: Path, split: str = "validation") -> None:
     """`by` is `epoch`, `time` or `share`. A curve of single points would only repeat the means, and is left out."""
     keys = dict.fromkeys([f"val_{metric}", "train_loss"])
     curves = [key for key in keys if any(len(group.histories[0].series(key)) > 1 for group in groups)]
@@ -45,9 +45,7 @@ def draw_groups(groups: Sequence[SeedGroup], metric: str, by: str, path: Path) -
         if group.responses:
             _band(panels[-1], np.arange(len(group.responses[0])) + 1, np.array(group.responses), style)
     panels[0].set_yticks(range(len(groups)), [short(group.name, 32) for group in groups])
-    panels[0].set(
-        title=f"validation {metric}", xlabel="mean, 95% interval, and each seed", ylim=(len(groups) - 0.5, -0.5)
-    )
+    panels[0].set(title=f"{split} {metric}", xlabel="mean, 95% interval, and each seed", ylim=(len(groups) - 0.5, -0.5))
     for axes, key in zip(panels[1:], curves, strict=False):
         title = key.replace("val_", "validation ", 1).replace("train_", "training ", 1)
         axes.set(title=title, xlabel={"epoch": "epochs", "time": "seconds", "share": "fraction of the run"}[by])

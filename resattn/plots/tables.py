@@ -1,4 +1,4 @@
-"""Rows as a table for the terminal, or as CSV."""
+"""Rows as a table for the terminal, or as CSV, Markdown or LaTeX."""
 
 import csv
 import io
@@ -15,15 +15,33 @@ Rows = Sequence[Sequence[Any]]
 # Several targets' values are joined by a bar. With no name before it, a bar starts no DDE link.
 _NUMBER = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _NUMBERS = re.compile(rf"{_NUMBER}(\|{_NUMBER})*")
+_MARKDOWN = {ord(each): f"\\{each}" for each in "\\`*_[]<>|&~$"}
+_LATEX = str.maketrans(
+    {each: f"\\{each}" for each in "&%$#_{}"}
+    | {each: f"{{{each}}}" for each in "[]*"}  # at the start of a row, they would be the line break's arguments
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$"}
+)
 
 
 def as_text(header: Sequence[str], rows: Rows) -> str:
+    return _tabulated(header, rows, "plain", {})
+
+
+def as_markdown(header: Sequence[str], rows: Rows) -> str:
+    return _tabulated(header, rows, "pipe", _MARKDOWN)
+
+
+def as_latex(header: Sequence[str], rows: Rows) -> str:
+    """A `tabular` that needs no package."""
+    return _tabulated(header, rows, "latex_raw", _LATEX)
+
+
+def _tabulated(header: Sequence[str], rows: Rows, style: str, escapes: dict[int, str]) -> str:
     """Numbers are aligned to the right, and text to the left."""
     sides = ["left" if any(isinstance(row[at], str) for row in rows) else "right" for at in range(len(header))]
-    cells = [list(map(as_cell, row)) for row in rows]
-    table = tabulate(
-        cells, list(map(as_cell, header)), "plain", disable_numparse=True, colalign=sides if rows else None
-    )
+    titles, *cells = ([as_cell(cell).translate(escapes) for cell in row] for row in [header, *rows])
+    table = tabulate(cells, titles, style, disable_numparse=True, colalign=sides if rows else None)
     return "\n".join(line.rstrip() for line in table.splitlines())
 
 

@@ -1,20 +1,26 @@
 """The smaller parts of an image model's run, each built from the resolved config."""
 
+import inspect
+from pathlib import Path
+
 import mxnet as mx
 from mxnet.gluon import HybridBlock
 
 from resattn.checkpoint import GRAPH, IMAGES
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
+from resattn.data.own_augment import OwnAugment
 from resattn.data.pipeline import Augmentation
 from resattn.data.splits.seen import SeenImages
-from resattn.loop.graph_digest import digest_of_code
+from resattn.loop.run_code import RunCode, digest_of_graph
 from resattn.loop.run_info import RunInfo
 from resattn.metric import Metric
 from resattn.net.blocks import head_of
+from resattn.net.further_outputs import whole_of
 from resattn.net.graph import dump_graph, is_stochastic
 from resattn.objectives.criterion import Criterion
 from resattn.optim import batch_norm
+from resattn.training.further_outputs import with_further_outputs
 from resattn.training.held_out import TRAINING_DATA, VALIDATION_DATA, images_file
 from resattn.training.model_spec import ModelSpec
 from resattn.training.precision import precision_notes
@@ -36,6 +42,7 @@ def build_augmentation(config: Config) -> Augmentation:
         policy_ops=config.randaugment_ops,
         policy_magnitude=config.randaugment_magnitude,
         erase=config.random_erase,
+        own=OwnAugment(part) if (part := config.own("augment")) else None,
     )
 
 
@@ -62,6 +69,7 @@ def describe_run(
     config: Config, spec: ModelSpec, dataset: Dataset, net: HybridBlock, train_data: TrainBatches, resume_command: str
 ) -> RunInfo:
     """All that a checkpoint needs to describe itself, and the head of the log."""
+    script = Path(inspect.stack(context=0)[1].filename)  # train_cifar.py or a copy, and old copies do not say which
     training, validation = dataset.for_training()
     splits = {TRAINING_DATA: training, VALIDATION_DATA: validation}
     seen = dataset.seen_before | dataset.seen_by_teacher
@@ -76,7 +84,7 @@ def describe_run(
         f"Data: {len(training)} training and {len(validation)} validation ({source}) images, "
         f"{len(spec.objective.names)} {dataset.form.noun}, seen at {height} x {width} on {train_data.loader.device}"
     )
-    return RunInfo(
+    info = RunInfo(
         metadata={
             **spec.to_plain(),
             "data": str(dataset.prefix.absolute()),
@@ -86,9 +94,10 @@ def describe_run(
         files={**files, IMAGES: images_file(seen, dataset.held_out)},
         fingerprints={name: split.fingerprint() for name, split in splits.items()},
         checksums=lambda: {name: split.digest() for name, split in splits.items()},
-        code_digest=digest_of_code(files.get(GRAPH), config.loss, dataset.teacher_digest),
+        code=RunCode.of(config, digest_of_graph(files.get(GRAPH), dataset.teacher_digest), script),
         notes=[about_the_data, *dataset.notes, *spec.objective.notes(), *precision_notes(bool(config.bfloat16))],
         sample_images=train_data.sample_grid,
         resume_command=resume_command,
-        is_stochastic=is_stochastic(net),
+        is_stochastic=is_stochastic(whole_of(net)) or bool(config.own("loss") or config.own("optimizer")),
     )
+    return with_further_outputs(info, config, net, spec.transform.size)

@@ -1,6 +1,5 @@
 """The loss in training, built in or the user's own, with label smoothing and class weights."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import mxnet as mx
@@ -14,8 +13,8 @@ from resattn.data.to_ndarray import from_numpy
 from resattn.distributed.cluster import Cluster
 from resattn.errors import EngineError
 from resattn.loop.task import Progress, Tensors
-from resattn.net.own import load_loss_function
 from resattn.objectives.criterion import Criterion
+from resattn.training.own_loss import OwnLoss
 from resattn.training.train_batches import ClassWeights, balancing_weights
 
 
@@ -27,16 +26,16 @@ class TrainingLoss:
     cluster: Cluster
     label_smoothing: float = 0.0
     weights: ClassWeights | None = None
-    function: Callable[[NDArray, NDArray], NDArray] | None = None  # the user's own, in place of the objective's
+    function: OwnLoss | None = None  # the user's own, in place of the objective's
 
     def __call__(self, outputs: Tensors, targets: Tensors, progress: Progress) -> NDArray:
-        (logits,), (plain,) = outputs, targets
+        logits, (plain,) = outputs[0], targets
         with mx.autograd.pause():
             weighted = self._weighted(plain, self.weights(progress.epoch)) if self.weights else plain
             smoothed = self.objective.smooth(plain, self.label_smoothing) if self.function else None
         if not self.function:
             return self.objective.losses_of(logits, weighted, self.label_smoothing)
-        losses = self.function(logits, smoothed)
+        losses = self.function(outputs, smoothed)
         return losses * weighted.sum(axis=1) if self.weights else losses
 
     def _weighted(self, targets: NDArray, weights: np.ndarray) -> NDArray:
@@ -48,7 +47,7 @@ def build_loss(
     config: Config, objective: Criterion, split: Split, cluster: Cluster, label_smoothing: float
 ) -> TrainingLoss:
     """The loss that `--loss` names. The built-in ones are each objective's `losses_of`, in resattn/objectives/."""
-    function = load_loss_function(config.loss)
+    function = OwnLoss(part) if (part := config.own("loss")) else None
     if function and objective.form.task == "multilabel" and np.any(split.labels == UNKNOWN_TAG):
         raise EngineError(f"--loss {config.loss}: {config.data} has unknown tags, which only built-in losses skip")
     return TrainingLoss(objective, cluster, label_smoothing, loss_weights(config, objective, split), function)

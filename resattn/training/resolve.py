@@ -20,6 +20,7 @@ from resattn.loop.run_folder import resumed_checkpoint
 from resattn.net.architecture import Architecture
 from resattn.objectives.objective import Objective
 from resattn.objectives.registry import LOSS_OPTIONS, objective_for
+from resattn.own.keywords import from_words
 from resattn.training.loaders import PHOTO_SIZE
 from resattn.training.model_spec import ModelSpec
 from resattn.training.origin import PHASES, STORED_GRAPH, Origin, find_origin
@@ -55,7 +56,8 @@ def resolve(config: Config, dataset: Dataset, cluster: Cluster) -> tuple[Config,
     before = origin.spec
     objective = _objective(config, dataset, before)
     if config.model != STORED_GRAPH:
-        architecture = Architecture(config.model, objective.outputs, photo, config.net_options)
+        kwargs = from_words(config.model_kwargs)
+        architecture = Architecture(config.model, objective.outputs, photo, config.net_options, kwargs=kwargs)
     elif before and before.architecture.graph:
         architecture = replace(before.architecture, outputs=objective.outputs, options=config.net_options)
     else:

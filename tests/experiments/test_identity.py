@@ -47,7 +47,7 @@ def test_an_edited_net_is_neither_resumed_nor_pooled(cli, refusal, shapes):
         write_net(activation, comment)
         cli("train", *flags, "--seed", seed, "--save-dir", f"r{seed}")
     assert groups(cli, "r0", "r1", "r2") == [["r0", "r1"], ["r2"]]
-    assert "graph=" in cli("compare", "r0", "r2").out
+    assert "model=mine.py:build (as in r2)" in cli("compare", "r0", "r2").out
     longer = [*flags, "--epochs", 2, "--save-dir", "r0", "--resume"]
     assert "the net's graph has changed" in refusal("train", *longer)
     write_net("relu", "# another comment")
@@ -120,7 +120,7 @@ def test_a_study_of_release_1_1_keeps_its_best_config_up_to_date(cli, refusal, s
     with closing(sqlite3.connect("study/study.db")) as database, database:
         database.execute("DELETE FROM study_user_attributes WHERE key NOT LIKE '--%'")
     write_net("tanh")
-    assert "the graph of mine.py:build has changed" in refusal(*command)
+    assert "the net's graph has changed" in refusal(*command)
     write_net("relu")
     assert "Best: trial 0" in cli(*command).out
     Path("study/best.yaml").write_text("lr: 0.5")

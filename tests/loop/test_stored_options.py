@@ -69,7 +69,9 @@ def test_only_a_run_that_was_made_in_place_may_name_code(train, cli, refusal):
     train("r", "--loss", "mine.py", "--epochs", 1)
     cli("train", "--resume", "r")
     shutil.copytree("r", "received")
-    assert "if you trust that code, add --loss mine.py" in refusal("train", "--resume", "received")
+    assert "if you trust that code, add --loss received/code/loss/mine.py:loss" in refusal(
+        "train", "--resume", "received"
+    )
     cli("train", "--resume", "received", "--loss", "mine.py")
 
 

@@ -14,12 +14,12 @@ from support import ROOT
 import resattn
 from resattn.inference.attention_maps import attention_maps
 from resattn.loop.state_dict import load_parameters
+from resattn.net.architecture import Architecture
 from resattn.net.attention import attention_module, soft_mask
 from resattn.net.attention_net import get_attention_cifar, get_attention_net, get_attention_small
 from resattn.net.blocks import named_parameters
 from resattn.net.errors import NetError
 from resattn.net.fused.rewrite import fuse
-from resattn.net.own import build_from_file
 from resattn.net.shapes import initialize
 from resattn.net.units import chain
 from resattn.net.variant import Variant
@@ -84,7 +84,7 @@ def test_a_mask_without_parameters_is_drawn(cli, shapes):
     )
     cli("train", "--data", shapes, "--model", "mine.py", "--epochs", 0, "--save-dir", "r", "--tensorboard", 0)
     model, images = resattn.load("r"), mx.nd.random.normal(shape=(2, 3, 16, 16))
-    net = build_from_file(Path("mine.py"), "build", 3)
+    net = Architecture("mine.py", 3).construct()
     initialize(net, "net", (16, 16), 3, mx.cpu())
     load_parameters(net, Path("r/last/net.params").read_bytes())
     first, _, _ = attention_maps(model, images)
@@ -97,7 +97,7 @@ def test_the_example_is_compared_with_the_paper_and_its_runs_need_no_file(cli, s
     small = "--data", shapes, *"--steps 2 -b 8 --seed 1 --tensorboard 0 --validate-on test".split()
     cli("tune", "--grid", "examples/own_attention.yaml", *small)
     functions = {"spatial-mask": "with_mask", "squeeze-excitation": "with_module"}
-    nets = {name: build_from_file(Path("examples/own_attention.py"), each, 3) for name, each in functions.items()}
+    nets = {name: Architecture(f"examples/own_attention.py:{each}", 3).construct() for name, each in functions.items()}
     shutil.rmtree("examples")
 
     groups = json.loads(cli("compare", "runs/own_attention", "--responses", "--json").out)["groups"]

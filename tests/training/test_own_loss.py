@@ -26,7 +26,7 @@ def test_the_checkpoint_needs_no_file_and_resuming_needs_the_same_loss(train, cl
     Path("mine.py").write_text("# Brier's\n" + Path("mine.py").read_text())
     train("r", "--loss", "mine.py", "--resume")
     Path("mine.py").write_text(CROSS_ENTROPY)
-    assert "a loss of your own" in train("r", "--loss", "mine.py", "--resume", "--epochs", 3, status=2).err
+    assert "the code of --loss has changed" in train("r", "--loss", "mine.py", "--resume", "--epochs", 3, status=2).err
     Path("mine.py").unlink()
     assert json.loads(cli("evaluate", "r/last", "--json").out)["loss"] == pytest.approx(records("r")[-1]["val_loss"])
 
