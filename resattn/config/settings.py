@@ -161,9 +161,8 @@ class Settings:
                 yield Clash(f"{each.flag} has no effect with --epochs 0", name)
         if not re.fullmatch(r"auto|cpu|gpu(:\d+)?", self.device):
             yield Clash(f"--device is {self.device!r}, and takes auto, cpu or gpu:N")
-        for name in "callback", "augment":
-            if (value := getattr(self, name, "")) and not is_own(value):
-                yield Clash(f"--{name} is {value!r}, and takes FILE.py:FUNCTION")
+        if self.callback and not is_own(self.callback):
+            yield Clash(f"--callback is {self.callback!r}, and takes FILE.py:NAME")
         if self.steps and self.changes("epochs"):
             yield Clash("--steps and --epochs both set the length; give one")
         if self.schedule == "milestones" and not self.milestones:

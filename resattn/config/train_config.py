@@ -151,6 +151,8 @@ class Config(Settings):
     def _clashes(self) -> Iterator[Clash]:
         yield from super()._clashes()
         yield from self._metric_clashes()
+        if self.augment and not is_own(self.augment):
+            yield Clash(f"--augment is {self.augment!r}, and takes FILE.py:FUNCTION")
         for first, second, why in [
             ("class_weights", "loss_weighting", "both weigh the loss"),
             ("init_from", "pretrained", "both set the initial weights"),

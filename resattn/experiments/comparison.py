@@ -1,6 +1,7 @@
 """Finished runs in groups that differ only by seed, with each group's mean and its interval."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,21 +112,34 @@ def compare(
     if "data" in differing:
         warn("the runs differ in their data, so their scores may not be comparable")
     members = [[seeds[seed] for seed in sorted(seeds)] for _, seeds in by_options.values()]
+    counted = [run for group in members for run in group]
+    if split:
+        values = _scores(counted, metric, "best" if best else "last", split, data, warn)
+    else:
+        values = {run.folder: run.value(metric, best) for run in counted}
     groups = []
     for name, options, group in zip(_names(members), every, members, strict=True):
-        values = [_score(run, metric, best, split, data, warn) if split else run.value(metric, best) for run in group]
-        groups.append(Group(name, {key: options[key] for key in differing if applies(key, options)}, group, values))
+        shown = {key: options[key] for key in differing if applies(key, options)}
+        groups.append(Group(name, shown, group, [values[run.folder] for run in group]))
     return Comparison(metric, groups)
 
 
-def _score(run: FinishedRun, metric: str, best: bool, split: str, data: str | None, warn: Warn) -> float:
-    model = TrainedModel(find_checkpoint(run.folder, "best" if best else "last"), choose_device("auto"))
-    found = evaluate(model, Cluster(model.device), data, split, mirror=False)
-    if metric not in found.values:
-        raise EngineError(f"{run.folder}: --split gives no {metric}; give --metric one of {', '.join(found.values)}")
-    if found.seen.any() or found.left_out or (best and found.chose_checkpoint):
-        warn(f"{run.folder}: {found.note}")
-    return found.values[metric]
+def _scores(
+    runs: Sequence[FinishedRun], metric: str, link: str, split: str, data: str | None, warn: Warn
+) -> dict[Path, float]:
+    scores, caveats = {}, Counter[str]()
+    for run in runs:
+        model = TrainedModel(find_checkpoint(run.folder, link), choose_device("auto"))
+        found = evaluate(model, Cluster(model.device), data, split, mirror=False)
+        if metric not in found.values:
+            raise EngineError(f"{run.folder}: --split gives no {metric}; --metric takes {', '.join(found.values)}")
+        scores[run.folder] = found.values[metric]
+        caveats["was trained on them"] += bool(found.seen.any())
+        caveats[f"has seen {found.left_out} of them or their copies, which are left out"] += bool(found.left_out)
+        caveats["was chosen by them, so its score is optimistic"] += link == "best" and found.chose_checkpoint
+    for caveat, count in (+caveats).items():
+        warn(f"the {split} images: in {count} of {len(runs)} runs, the checkpoint {caveat}")
+    return scores
 
 
 def _run_folders(path: Path) -> list[Path]:

@@ -76,7 +76,7 @@ def methods_of(runs: Sequence[FinishedRun]) -> Iterator[Method]:
         method = {name: list(value) if isinstance(value, tuple) else value for name, value in method.items()}
         for part in parts_in(method):
             contents = part.function, digests.get(part.option)
-            method[part.option] = labels.of(part.option, contents, method[part.option], run)
+            method[part.option] = labels.of(part.option, contents, str(part), run)
         # A fingerprint samples the images. A run that ended before all were hashed counts with the first of its kind.
         alike = (other.info.get("contents") for other in [run, *runs] if other.fingerprint == run.fingerprint)
         size = None if "architecture" in run.info else run.info["identity"].get("the net")

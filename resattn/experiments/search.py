@@ -30,7 +30,7 @@ from resattn.loop.monitor import Monitor
 from resattn.loop.run_code import GRAPH_DIGEST, stored_code
 from resattn.outputs import check_outputs, record_checksum, write_output
 from resattn.own.keywords import parse_value, to_words
-from resattn.own.part import parts_in, without_paths
+from resattn.own.part import KWARGS, parts_in, without_paths
 from resattn.training.build import build_metrics
 from resattn.training.origin import INHERITED
 from resattn.training.resolve import resolve
@@ -174,6 +174,8 @@ class Search:
         ]
         for what, now in ("--space", space), ("--config", options):
             before = without_paths(stored.get(what, now))
+            if what == "--config":
+                before = {"augment": "", "callback": "", **dict.fromkeys(KWARGS.values(), [])} | before  # since 2.1
             if any(now.get(name) != before[name] for name in before if what == "--space" or name not in resolved):
                 raise EngineError(f"{self.folder}: this study began with another {what}; choose another --study")
             study.set_user_attr(what, now)

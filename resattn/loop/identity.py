@@ -40,7 +40,7 @@ class Identity:
             has_other_kwargs = resumed.info["options"].get("callback_kwargs", []) != list(settings.callback_kwargs)
             self.has_another_callback = bool(changed.pop("callback", None)) or has_other_kwargs
             self._refuse(
-                [_with_copy(clause, resumed.path.parents[1] / CODE / name) for name, clause in changed.items()]
+                [_with_copy(clause, resumed.path.parent.parent / CODE / name) for name, clause in changed.items()]
             )
             self._refuse(self._changed_batch(resumed.info) + self._changed_length(resumed.info))
             self._verified_checksums()

@@ -75,9 +75,9 @@ def test_a_moved_run_retrains_with_its_copies_and_only_used_code_splits_a_method
     train("changed", *SHORT, "--loss", "mine.py", "--seed", 2)
     cli("train", "--config", "moved/config.yaml", "--save-dir", "again")
     assert outcome("again") == outcome("moved")
-    expected = {"again added": {"loss": "moved/code/loss/mine.py:loss"}, "changed": {"loss": "mine.py"}}
+    expected = {"again added": {"loss": "moved/code/loss/mine.py:loss"}, "changed": {"loss": "mine.py:loss"}}
     assert compare("again", "added", "changed") == expected
-    assert compare("moved", "changed")["changed"] == {"loss": "mine.py (as in changed)"}
+    assert compare("moved", "changed")["changed"] == {"loss": "mine.py:loss (as in changed)"}
 
 
 def test_a_run_never_writes_over_a_file_in_the_place_of_its_copy(train):
@@ -132,7 +132,7 @@ def test_a_callback_that_only_watches_and_options_without_effect_do_not_show(tra
     train("plain", *SHORT)
     train("watched", *SHORT, "--callback", "watch.py", "--seed", 1)
     train("own", *SHORT, "--model", net := str(ROOT / "tests/plain_net.py"), "--width", 1)
-    expected = {"plain watched": {"model": "attention_mini", "width": 0.1}, "own": {"model": net}}
+    expected = {"plain watched": {"model": "attention_mini", "width": 0.1}, "own": {"model": f"{net}:build"}}
     assert compare("plain", "watched", "own") == expected
 
 
@@ -145,7 +145,8 @@ def test_a_split_scores_the_chosen_checkpoints_and_the_table_is_written(train, c
         expected = resattn.load(f"=r/{link}").evaluate(split="test").values["loss"]
         assert (row["runs"], float(row["test loss"])) == ("'=r", pytest.approx(expected))
     assert expected != pytest.approx(records("=r")[-1]["val_loss"])
-    cli("compare", "=r", "--table", "t.tex", "-o", "c.svg")
+    seen = cli("compare", "=r", "--split", "train", "--table", "t.tex", "-o", "c.svg").err
+    assert "in 1 of 1 runs, the checkpoint was trained on them" in seen
     assert Path("t.tex").read_text().startswith(r"\begin{tabular}")
     Path("notes.md").write_text("mine")
     assert "notes.md: this file exists" in refusal("compare", "=r", "--table", "notes.md")

@@ -139,6 +139,14 @@ def test_the_loss_gets_every_modules_mask_with_its_gradient(fused, random):
         np.testing.assert_allclose(ours, plain, atol=1e-3 * np.abs(plain).max())
 
 
+def test_masks_that_the_loss_ignores_and_logging_them_change_no_weight(train):
+    Path("f.py").write_text("def loss(x, targets, *, masks): return -(targets * x.log_softmax()).sum(axis=1)")
+    for name, flags in ("plain", []), ("tapped", ["--loss", "f.py", "--log-masks"]):
+        train(name, "--steps", 2, "--epochs", 200, "--lr", 1e-3, *flags)
+    for name, expected in weights("plain/last").items():
+        np.testing.assert_allclose(weights("tapped/last")[name], expected, atol=1e-5)
+
+
 def test_the_logged_masks_are_those_that_are_drawn_and_have_curves(example, cli, shapes):
     example("sparse_masks")
     model, logged = resattn.load("r/last"), records("r")[-1]
@@ -232,6 +240,7 @@ def test_two_workers_stop_together_and_resume_exactly(shapes, norm):
         ("--callback f.py", "def callback(report):\n    report.values['x']", "f.py, line 2: KeyError"),
         ("--callback f.py", "def callback(report): report.values['lr'] = 1", "'lr' cannot be a new value's name"),
         ("--callback f.py:C", "class C: pass", "must derive from resattn.library.Callback"),
+        ("--loss mine.py --model mine.py:TwoHeads --width 1", "", "a further output of the net would become loss's epsilon"),
         ("--callback gone.py", "", "gone.py: no such file, which --callback names"),
         ("--loss mine.py:sparse_masks --masks 0", "", "takes masks, and --model attention_mini --masks 0 has none"),
     ],
