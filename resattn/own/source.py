@@ -20,7 +20,7 @@ class Source:
         self._folder, self._function = path.parent, function
         self._wanted: dict[str, set[str]] = {}
         self._used: dict[str, Any] = {}
-        self._visit(self.name, {function} - {""})
+        self._visit(self.name, {function} if function else {"main", "train"})  # a program may import the script
 
     @property
     def digest(self) -> str:

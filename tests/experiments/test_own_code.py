@@ -1,6 +1,8 @@
 """A run's script and files belong to its identity, and the run keeps a copy of them."""
 
+import ast
 import csv
+import hashlib
 import json
 import runpy
 import shutil
@@ -111,6 +113,8 @@ def test_runs_of_release_2_1_are_pooled_and_resumed_by_their_one_digest(train, r
     for seed in 0, 1:
         train(f"r{seed}", *SHORT, "--loss", "mine.py", "--seed", seed)
     as_in_release_2_1("r0")
+    its_digest = hashlib.sha256(json.dumps([None, ast.dump(ast.parse(LOSS))]).encode()).hexdigest()[:12]
+    assert read_checkpoint(Path("r0/last")).info["graph_digest"] == its_digest
     assert compare("r0", "r1") == {"r0 r1": {}}
     train("r0", *SHORT, "--loss", "mine.py", "--resume")
     Path("mine.py").write_text(LOSS.replace("-w", "-2 * w"))
