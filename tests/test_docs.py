@@ -84,8 +84,8 @@ def test_paths_in_the_repository_exist(page):
     files = re.findall(r"(?<![\w/.-])(?:[\w.-]+/)+[a-z_][\w-]*\.(?:py|h|cc|md|sh|sbatch)\b", text)
     others = re.findall(rf"(?<![\w/.-])(?:{'|'.join(SOURCE_FOLDERS)})/(?:[\w./-]*[\w/])?", text)
     modules = [f"{name.replace('.', '/')}.py" for name in re.findall(r"-m (resattn\.[\w.]+)", text)]
-    exported = {"twin/train.py"}
-    assert not [path for path in {*files, *others, *modules} - exported if not (ROOT / path).exists()]
+    written = {"twin/train.py", "received/code/script/my_train.py"}  # by an export, and by a run
+    assert not [path for path in {*files, *others, *modules} - written if not (ROOT / path).exists()]
 
 
 @each_page

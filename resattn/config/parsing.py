@@ -110,10 +110,12 @@ def to_dict(config: Settings) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
 
-def to_line(config: Settings, only_changed: bool = False) -> str:
+def to_line(config: Settings) -> str:
+    """The options that differ from their defaults."""
     known = options_of(type(config))
-    shown = {name: value for name, value in to_dict(config).items() if config.changes(name) or not only_changed}
-    return " ".join(f"{name}={known[name].show(value)}" for name, value in shown.items())
+    return " ".join(
+        f"{name}={known[name].show(value)}" for name, value in to_dict(config).items() if config.changes(name)
+    )
 
 
 def to_yaml(config: Settings) -> str:

@@ -32,9 +32,8 @@ class TextLog(Callback):
         sys.stdout.flush()
 
     def write_header(self, settings: Settings, notes: Sequence[str], parameters: int) -> None:
-        self.write(f"Non-default options: {to_line(settings, only_changed=True) or 'none'}")
-        append_line(self._path, f"Options: {to_line(settings)}")  # too long for a terminal
-        for line in *notes, f"Trainable parameters: {parameters:,}":
+        options = f"Non-default options: {to_line(settings) or 'none'}"
+        for line in options, *notes, f"Trainable parameters: {parameters:,}":
             self.write(line)
 
     def write_batch_size(self, task: Task, settings: Settings, workers: int, notes: Sequence[str]) -> None:
