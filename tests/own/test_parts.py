@@ -214,7 +214,8 @@ def test_all_parts_resume_exactly_also_between_a_request_to_stop_and_the_stop(tr
 
 
 @needs_same_bits
-@pytest.mark.parametrize("norm", ["local", pytest.param("sync", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("norm", ["local", "sync"])
 def test_two_workers_stop_together_and_resume_exactly(shapes, norm):
     two = [*launcher("-n", 2, "--servers", 1), *TRAIN]
     flags = [*TINY, "--data", shapes, "-b", 16, "--epochs", 3, *EVERYTHING, "--optimizer", "mine.py:lamb"]
