@@ -225,7 +225,7 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone
 def test_convnext_trains_in_bfloat16_where_that_pays_unless_the_user_says(cli, shapes, monkeypatch, flags, used):
     monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: True)
     printed = cli("fit", shapes, "--model", "convnext_tiny", "--input-size", 32, "--save-dir", "run", *flags.split())
-    assert f" bfloat16={used:d} " in log_of("run") and ("in bfloat16" in printed.out) == used
+    assert (" bfloat16=1 " in log_of("run")) == used and ("in bfloat16" in printed.out) == used
     assert not resattn.load("run").bfloat16
 
 

@@ -131,7 +131,7 @@ def test_a_config_asks_for_it_only_where_it_pays(cli, shapes, monkeypatch, facts
     monkeypatch.setattr(precision, "bfloat16_pays", lambda: used)
     Path("mine.yaml").write_text("bfloat16: Auto")
     cli("train", *TINY, "--config", "mine.yaml", "--data", shapes, "--save-dir", "run", "--epochs", 1)
-    assert f" bfloat16={used:d} " in log_of("run")
+    assert (" bfloat16=1 " in log_of("run")) == used
 
 
 @pytest.mark.parametrize(
