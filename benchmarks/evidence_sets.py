@@ -56,6 +56,17 @@ def ball_screws(clone: Path) -> Iterator[Example]:
             yield Example(file.stem, image, {"pitting": mask} if mask.getbbox() else {"intact": None}, rank % 3 == 0)
 
 
+def commutators(clone: Path) -> Iterator[Example]:
+    """KolektorSDD, in YOLO's layout. Its photos are numbered part by part, and the last 17 parts are new."""
+    for file in sorted(clone.glob("Datasets/images/*/*.jpg"), key=lambda file: file.stem):
+        image, outlines = Image.open(file), clone / "Datasets/labels" / file.parent.name / f"{file.stem}.txt"
+        mask = Image.new("L", image.size)
+        for line in outlines.read_text().splitlines():
+            corners = np.array(line.split()[1:], float).reshape(-1, 2) * image.size
+            ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), 255)
+        yield Example(file.stem, image, {"crack": mask} if mask.getbbox() else {"intact": None}, int(file.stem) >= 264)
+
+
 def circuit_boards(clone: Path) -> Iterator[Example]:
     """A quarter of each image, since a whole one has nearly every kind of defect. The split is the authors'."""
     root, random, side = clone / "PCBData", np.random.default_rng(0), 320

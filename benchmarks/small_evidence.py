@@ -1,6 +1,6 @@
 """`fit` with and without its attention head on small defects: the score on new parts, and where the heat maps peak.
 
-The folder named by EVIDENCE_SETS has git clones of the three repositories in SETS. Each round is another split of the
+The folder named by EVIDENCE_SETS has git clones of the repositories in SETS. Each round is another split of the
 tiles. EVIDENCE_BUDGET adds a `fit` with that many minutes.
 """
 
@@ -16,10 +16,15 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 import resattn
-from benchmarks.evidence_sets import Example, ball_screws, circuit_boards, tiles, write_table
+from benchmarks.evidence_sets import Example, ball_screws, circuit_boards, commutators, tiles, write_table
 from benchmarks.harness import Bench, not_run, show
 
-SETS = "abin24/Magnetic-tile-defect-datasets.", "2Obe/BSData", "tangsanli5201/DeepPCB"
+SETS = (
+    "abin24/Magnetic-tile-defect-datasets.",
+    "2Obe/BSData",
+    "stoy95536/KolektorSDD_Yolov8_Datasets",
+    "tangsanli5201/DeepPCB",
+)
 _NEAR = 16  # pixels of the net's input
 
 
@@ -27,7 +32,7 @@ def run(bench: Bench) -> None:
     if not (folder := os.environ.get("EVIDENCE_SETS")):
         not_run("fit on small defects", f"name a folder with clones of {', '.join(SETS)} in EVIDENCE_SETS")
         return
-    tile_clone, screw_clone, board_clone = (Path(folder, Path(name).name) for name in SETS)
+    tile_clone, screw_clone, commutator_clone, board_clone = (Path(folder, Path(name).name) for name in SETS)
     fits: dict[str, dict[str, Any]] = {"--head linear": {"head": "linear"}, "default": {}}
     if budget := os.environ.get("EVIDENCE_BUDGET"):
         fits[f"--budget {budget}"] = {"budget": float(budget)}
@@ -40,6 +45,7 @@ def run(bench: Bench) -> None:
         ):
             show(f"tiles, {name}: mean {title}", [mean], 3)
     _measure(bench, "ball screws", list(ball_screws(screw_clone)), fits)
+    _measure(bench, "commutators", list(commutators(commutator_clone)), fits)
     _measure(bench, "circuit boards", list(circuit_boards(board_clone)), fits, task="multilabel")
 
 

@@ -9,11 +9,11 @@ import mxnet as mx
 import onnx
 from onnx import numpy_helper
 
+from resattn.errors import cause_of
 from resattn.net.errors import NetError
 from resattn.net.internals import onnx_exporter
 from resattn.net.nodes import INPUT, Graph
 from resattn.net.onnx_portability import make_portable
-from resattn.net.shapes import cause_of
 from resattn.net.workarounds import with_fixed_resizes
 from resattn.quiet import ignore_logged_warnings
 

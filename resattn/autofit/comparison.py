@@ -36,18 +36,16 @@ class Comparison:
         return self.choose_on(self._judged)
 
     def choose_on(self, images: np.ndarray) -> Candidate:
-        """Of those with a better score than the first's and a clearly lower loss, the one with the lowest."""
-        first, *others = self._eligible
-        if not others or (judged := images & self._judged).sum() < FEWEST_TO_JUDGE:
-            return first
-        baseline, to_beat = self._losses(first, judged), self._deficit(first, judged)
-        winners = [(baseline.mean(), first)]
+        """In turn, each replaces the best so far if it has a better score and a clearly lower loss."""
+        best, *others = self._eligible
+        if (judged := images & self._judged).sum() < FEWEST_TO_JUDGE:
+            return best
+        groups = self._images.groups[judged]
         for each in others:
-            losses = self._losses(each, judged)
-            is_better = self._deficit(each, judged) < to_beat
-            if is_better and is_clearly_lower(losses, baseline, self._images.groups[judged]):
-                winners.append((losses.mean(), each))
-        return min(winners, key=lambda winner: winner[0])[1]
+            is_better = self._deficit(each, judged) < self._deficit(best, judged)
+            if is_better and is_clearly_lower(self._losses(each, judged), self._losses(best, judged), groups):
+                best = each
+        return best
 
     def unflattered_logits(self) -> tuple[np.ndarray, np.ndarray]:
         """Out-of-fold logits, and where they count. Each image's are from the candidate that the others choose."""

@@ -21,8 +21,8 @@ from resattn.data.pack import PackOptions
 from resattn.data.record_files import has_records
 from resattn.errors import EngineError
 from resattn.loop.run_folder import RUNS
-from resattn.net.registry import is_own
 from resattn.objectives.registry import FORMS
+from resattn.own.part import is_own
 
 _LARGEST_STORED_SIDE = 384  # the shorter one: room for any backbone's input, and quick to decode
 
