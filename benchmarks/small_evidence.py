@@ -1,7 +1,7 @@
 """`fit` with and without its attention head on small defects: the score on new parts, and where the heat maps peak.
 
 The folder named by EVIDENCE_SETS has git clones of the repositories in SETS. Each round is another split of the
-tiles. EVIDENCE_BUDGET adds a `fit` with that many minutes.
+tiles. EVIDENCE_BUDGET adds a `fit` of each with that many minutes.
 """
 
 import io
@@ -34,6 +34,9 @@ def run(bench: Bench) -> None:
         return
     tile_clone, screw_clone, commutator_clone, board_clone = (Path(folder, Path(name).name) for name in SETS)
     fits: dict[str, dict[str, Any]] = {"--head linear": {"head": "linear"}, "default": {}}
+    _measure(bench, "ball screws", list(ball_screws(screw_clone)), fits)
+    _measure(bench, "commutators", list(commutators(commutator_clone)), fits)
+    _measure(bench, "circuit boards", list(circuit_boards(board_clone)), fits, task="multilabel")
     if budget := os.environ.get("EVIDENCE_BUDGET"):
         fits[f"--budget {budget}"] = {"budget": float(budget)}
     splits = [_measure(bench, "tiles", list(tiles(tile_clone, seed + 1)), fits) for seed in range(bench.rounds)]
@@ -44,9 +47,6 @@ def run(bench: Bench) -> None:
             strict=True,
         ):
             show(f"tiles, {name}: mean {title}", [mean], 3)
-    _measure(bench, "ball screws", list(ball_screws(screw_clone)), fits)
-    _measure(bench, "commutators", list(commutators(commutator_clone)), fits)
-    _measure(bench, "circuit boards", list(circuit_boards(board_clone)), fits, task="multilabel")
 
 
 def _measure(
