@@ -18,7 +18,9 @@ _TYPESET = {".md": as_markdown, ".tex": as_latex}
 def main(argv: list[str]) -> None:
     parser = Parser(__doc__, epilog="The others are compared with the first run that is given.")
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="a run's folder, or a folder of runs")
-    parser.add_argument("--metric", default="", help="loss, or a metric that all runs validated [their first]")
+    parser.add_argument(
+        "--metric", default="", help="loss, a metric that all runs validated, or a callback's value [their first]"
+    )
     parser.add_argument(
         "--split", type=str.lower, choices=("train", "val", "test"), help="score each run's checkpoint on this split"
     )

@@ -42,11 +42,14 @@ def main(argv: list[str]) -> None:
         empty = [path for path, history in zip(paths, histories, strict=True) if not history.points]
         if repr(histories) != drawn and not (is_over and empty == paths):
             drawn = repr(histories)
-            draw_curves(histories, choose_panels(histories, wanted), args.by == "time", args.output)
+            panels = choose_panels(histories, wanted)
+            draw_curves(histories, panels, args.by == "time", args.output)
             for note in (note for history in histories for note in history.notes):
                 print(note, file=sys.stderr)
-            metrics = dict.fromkeys(history.headline for history in histories)
-            tables = [_summary([each for each in histories if each.headline == name], name) for name in metrics]
+            metrics = panels if wanted else dict.fromkeys(history.headline for history in histories)
+            tables = [
+                _summary([each for each in histories if wanted or each.headline == name], name) for name in metrics
+            ]
             print(*tables, f"Curves: {args.output}", sep="\n", flush=True)
             if args.csv:
                 keys = list(dict.fromkeys(["epoch", *(key for history in histories for key in history.measured())]))
@@ -75,17 +78,26 @@ def _read_all(paths: list[Path]) -> list[History]:
 
 
 def _summary(histories: list[History], metric: str) -> str:
+    """A value that has no better direction, such as a callback's or the speed, gets its range in place of a best."""
     rows: list[list[Any]] = []
+    as_range = any(each.has_no_direction(metric) for each in histories)
     for history in histories:
-        key = metric if history.series(metric) else f"val_{metric}"
+        key = history.key_of(metric)
         points = [point for point in history.series(key) if not math.isnan(point[key])]
         epochs = math.ceil((points or history.points)[-1]["epoch"]) + 1 - history.first_epoch if history.points else 0
         if not points:
             rows.append([history.name, epochs, None, None, None])
             continue
         best = (min if history.lower_is_better(metric) else max)(points, key=lambda point: point[key])
-        rows.append([history.name, epochs, _legible(best[key]), math.ceil(best["epoch"]), _legible(points[-1][key])])
-    return as_text(["run", "epochs", f"best {metric}", "at epoch", f"final {metric}"], rows)
+        values = [point[key] for point in points]
+        figures = (
+            [*map(_legible, (min(values), max(values)))]
+            if as_range
+            else [_legible(best[key]), math.ceil(best["epoch"])]
+        )
+        rows.append([history.name, epochs, *figures, _legible(values[-1])])
+    titles = [f"lowest {metric}", f"highest {metric}"] if as_range else [f"best {metric}", "at epoch"]
+    return as_text(["run", "epochs", *titles, f"final {metric}"], rows)
 
 
 def _legible(value: float) -> float | str:

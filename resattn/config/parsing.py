@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from resattn import configs
 from resattn.config.arguments import Parser
 from resattn.config.option import Option, options_of
-from resattn.config.resumed import RUN_FILE, code_beside, refuse_foreign_code, stored_options
+from resattn.config.resumed import RUN_FILE, code_beside, refuse_changed_code, refuse_foreign_code, stored_options
 from resattn.config.settings import Settings
 from resattn.config.yaml_file import dump_yaml, read_pairs
 from resattn.errors import EngineError
 from resattn.own.keywords import merged
-from resattn.own.part import KWARGS, Part
+from resattn.own.part import KWARGS, Part, is_own
 from resattn.spelling import normalize_name, suggestion
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -47,6 +47,8 @@ def configure(
     given, recipe = (read_keywords(kind, each or {}) for each in (given, defaults))
     path = _locate(str(file)) if file else None
     in_file = _read_config(path, kind) if path else {}
+    if path:
+        refuse_changed_code(path, {name: value for name, value in in_file.items() if name not in given})
     below = overlay(kind, recipe, in_file)
     values = overlay(kind, below, given)
     typed, fixed = {*in_file, *given}, set()
@@ -183,13 +185,17 @@ def _by_option(
     known = options_of(kind)
     spellings = {normalize_name(word): each for each in known.values() for word in (each.name, *each.aliases)}
     found: dict[str, tuple[Option, Any]] = {}
+    empty = ""
     for key, value in pairs:
+        if empty:  # even if this key is an option, as `epsilon` is
+            raise EngineError(f"{empty} is empty; indent {key} if it belongs there, or else remove {empty}")
         if (each := spellings.get(normalize_name(key))) is None:
             hint = "; put a space after the colon" if ":" in str(key) else _hint(str(key), [*known, *others])
             raise EngineError(f"{key} is no option{hint}")
         if each.name in found:
             raise EngineError(f"{each.name} is set twice")
         found[each.name] = each, value
+        empty = key if each.is_keywords and isinstance(value, str) and not value else ""
     return list(found.values())
 
 
@@ -200,6 +206,15 @@ def _locate(name: str) -> Path:
     with suppress(KeyError):
         return shipped[name.removeprefix("configs/").removesuffix(".yaml")]
     raise EngineError(f"{name}: no such file, and not one of the shipped configs: {', '.join(shipped)}")
+
+
+class _OnlyOne(argparse.Action):
+    """A later flag replaces an earlier one, but whoever names two of these parts expects both to run."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        if is_own(earlier := getattr(namespace, self.dest, None)) and is_own(value) and earlier != value:
+            raise EngineError(f"{flag} is given twice, as {earlier} and {value}; name one function that calls both")
+        setattr(namespace, self.dest, value)
 
 
 def _parser(known: dict[str, Option], defaults: Mapping[str, Any]) -> Parser:
@@ -216,6 +231,8 @@ def _parser(known: dict[str, Option], defaults: Mapping[str, Any]) -> Parser:
             shape |= {"nargs": "+", "action": "extend" if each.is_keywords else "store"}
         elif each.kind is bool or each.auto:
             shape |= {"nargs": "?", "const": each.auto or True}
+        elif each.name in ("augment", "callback"):
+            shape |= {"action": _OnlyOne}
         text = f"{describe(each)} [{each.show(defaults.get(each.name, each.default))}]".replace("%", "%%")
         groups[each.group].add_argument(each.flag, *each.aliases, help=text, **shape)
         if "_" in each.name:

@@ -14,8 +14,9 @@ from resattn.config.option import flag_of
 from resattn.config.yaml_file import dump_yaml
 from resattn.data.record_files import has_records
 from resattn.errors import EngineError
-from resattn.own.copies import CODE, SCRIPT, copied_parts
-from resattn.own.part import parts_in
+from resattn.own.copies import CODE, DIGESTS, SCRIPT, copied_parts
+from resattn.own.part import Part, parts_in
+from resattn.own.source import Source
 
 RUN_FILE, CONFIG = "run.json", "config.yaml"
 SECOND_CONFIG = f"run-{CONFIG}"  # where the user has a config.yaml in the run's folder
@@ -82,10 +83,30 @@ def code_beside(config: Path, options: dict[str, Any]) -> dict[str, str]:
     return copied_parts(run, options) if run else {}
 
 
+def refuse_changed_code(config: Path, taken: dict[str, Any]) -> None:
+    """Where a run has lost its copy, the file that its config names serves only if it is still the same code."""
+    info = _newest_info(config)
+    for part in parts_in(taken):
+        before, digest = Part.named(part.option, info.get("options", {})), info.get(DIGESTS, {}).get(part.option)
+        is_recorded = digest and before and before.function == part.function
+        if not is_recorded or not part.path.is_file() or part.path.is_relative_to(config.parent / CODE):
+            continue
+        if Source(part.path, part.function).digest != digest:
+            cause = f"the run's copy of {part.path} is gone, and that file has changed since"
+            remedy = f"to use it as it is now, add {flag_of(part.option)} {shlex.quote(str(part))}"
+            raise EngineError(f"{config}: {cause}; {remedy}")
+
+
+def own_script(config: Path) -> str | None:
+    """The name of the edited script that trained the run of this config, if one did. A run may have no checkpoint."""
+    copies = (run / CODE / SCRIPT).glob("*.py") if (run := run_of_config(config)) else ()
+    scripts = (path.name for path in copies if b"describe_run" in path.read_bytes())  # and not their neighbours
+    return _newest_info(config).get(SCRIPT) or next(scripts, None)
+
+
 def warn_of_own_script(config: Path) -> None:
     """For `resattn train`, which runs the installed script whichever one wrote the config."""
-    saved = list_checkpoints(run) if (run := run_of_config(config)) else []
-    if saved and (name := peek_json(saved[-1]).get(SCRIPT)):
+    if name := own_script(config):
         command = shlex.join(["python", str(config.parent / CODE / SCRIPT / name), "--config", str(config)])
         print(f"warning: an edited script trained {config.parent}; to repeat it, run: {command}", file=sys.stderr)
 
@@ -96,6 +117,11 @@ def is_our_config(path: Path) -> bool:
         text = path.read_text(encoding="utf-8")
         return text.startswith("seed: ") and dump_yaml(yaml.safe_load(text)) == text
     return False
+
+
+def _newest_info(config: Path) -> dict[str, Any]:
+    saved = list_checkpoints(run) if (run := run_of_config(config)) else []
+    return next(filter(None, map(peek_json, reversed(saved))), {})
 
 
 def _options_of_checkpoint(checkpoint: Path) -> dict[str, Any]:

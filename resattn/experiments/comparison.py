@@ -164,7 +164,7 @@ def _common_metric(runs: Sequence[FinishedRun], requested: str) -> str:
     metric = requested.strip().lower().removeprefix("val_") or runs[0].history.headline
     for run in runs:
         known = [key.removeprefix("val_") for key in run.history.measured() if key.startswith("val_")]
-        if metric not in known:
+        if not run.history.series(run.history.key_of(metric)):
             hint = suggestion(metric, known) or f"; give --metric one of {', '.join(known)}"
             raise EngineError(f"{run.folder}: it did not validate {metric}{hint}")
     return metric

@@ -10,11 +10,12 @@ from typing import Any
 from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
 from resattn.config.option import options_of
 from resattn.config.train_config import Config
+from resattn.errors import EngineError
 from resattn.loop.identity import EXTENSIONS, extension_at, planned_epochs
 from resattn.loop.own_callback import CALLBACK_OPTIONS, was_stopped_by_callback
-from resattn.loop.run_code import DIGESTS, GRAPH_DIGEST, INSTALLED_SCRIPT, stored_code
+from resattn.loop.run_code import GRAPH_DIGEST, INSTALLED_SCRIPT, stored_code
 from resattn.net import registry
-from resattn.own.copies import SCRIPT
+from resattn.own.copies import DIGESTS, SCRIPT
 from resattn.own.part import parts_in
 from resattn.plots.history import History
 
@@ -57,7 +58,10 @@ class FinishedRun:
         return [extension_at(info) for info in shorter.values()]
 
     def value(self, metric: str, best: bool) -> float:
-        values = [point[f"val_{metric}"] for point in self.history.series(f"val_{metric}")]
+        if best and self.history.has_no_direction(metric):
+            raise EngineError(f"{self.folder}: it does not say whether more or less {metric} is better; drop --best")
+        key = self.history.key_of(metric)
+        values = [point[key] for point in self.history.series(key)]
         return (min if self.history.lower_is_better(metric) else max)(values) if best else values[-1]
 
 

@@ -16,6 +16,7 @@ from resattn.inference.export_folders import Folder, config_file, rgb_transform,
 from resattn.inference.trained_model import TrainedModel
 from resattn.net.architecture import Architecture
 from resattn.net.registry import OPTIONS
+from resattn.own.copies import SCRIPT
 from resattn.training.exported_folder import CONFIG, SAFETENSORS, TORCH_MODELS
 
 _MODEL, _TRAINER = "model.py", "train.py"
@@ -45,18 +46,18 @@ def torch_folder(model: TrainedModel) -> Folder:
     resolved = {"task": model.objective.form.task, "form": "imagenet" if architecture.photo else "cifar"}
     options = to_dict(Config()) | model.info["options"] | resolved
     weights = {SAFETENSORS: weights_file(_with_torch_names(rgb_weights(model.build(mx.cpu()), transform)))}
-    if lacking := _lacking(options):
+    if lacking := _lacking(options, model.info.get(SCRIPT)):
         files = {_MODEL: _source(_MODEL), CONFIG: config_file("torch", config), **weights}
-        return Folder(files, outdated=(_TRAINER,), note=f"no {_TRAINER}, since it lacks {lacking}")
-    return Folder(_with_trainer(config, options) | weights)
+        return Folder(files, outdated=(_TRAINER,), note=f"no {_TRAINER}, which would lack this run's {lacking}")
+    return Folder(_with_trainer(config, options) | weights, note=_note_on_splits(options))
 
 
-def recipe_folder(name: str, config: Config) -> Folder:
-    """Without weights. train.py takes the classes and the size from its data."""
+def recipe_folder(name: str, config: Config, script: str | None) -> Folder:
+    """Without weights. train.py takes the classes and the size from its data. `script` is as for `_lacking`."""
     arguments = _arguments_of_build(Architecture(config.model, 0, options=config.net_options))
-    if lacking := _lacking(to_dict(config)):
+    if lacking := _lacking(to_dict(config), script):
         raise EngineError(f"{name}: the exported {_TRAINER} lacks {lacking}; export a config without these")
-    return Folder(_with_trainer({"architecture": arguments}, to_dict(config)))
+    return Folder(_with_trainer({"architecture": arguments}, to_dict(config)), note=_note_on_splits(to_dict(config)))
 
 
 def _with_trainer(config: dict[str, Any], options: Mapping[str, Any]) -> dict[str, bytes]:
@@ -64,10 +65,17 @@ def _with_trainer(config: dict[str, Any], options: Mapping[str, Any]) -> dict[st
     return {_MODEL: _source(_MODEL), _TRAINER: _source(_TRAINER), CONFIG: config_file("torch", config)}
 
 
-def _lacking(options: Mapping[str, Any]) -> str:
-    """The flags of this recipe that train.py would not follow."""
-    followed = {*_RECIPE, *_MACHINERY, "model", *OPTIONS} - {"whiten"}  # whitening is fitted to the data
-    lacking = []
+def _note_on_splits(options: Mapping[str, Any]) -> str:
+    """A grid holds images out to choose a recipe. That is no part of the recipe, so train.py is still written."""
+    if (choice := options["validate_on"]) == "auto":
+        return ""
+    return f"{_TRAINER} trains on all training images and validates on val or else test, unlike --validate-on {choice}"
+
+
+def _lacking(options: Mapping[str, Any], script: str | None) -> str:
+    """What train.py would not follow of this recipe: its flags, and the edited script that trained it, if any."""
+    followed = {*_RECIPE, *_MACHINERY, "model", "validate_on", *OPTIONS} - {"whiten"}  # whitening is fitted to the data
+    lacking = [f"edits in {script}"] if script else []
     for name, option in options_of(Config).items():
         value = tuple(options[name]) if isinstance(options.get(name), list) else options.get(name, option.default)
         if name not in followed and value not in (option.default, _IMPLIED.get(name)):
@@ -80,9 +88,8 @@ def _lacking(options: Mapping[str, Any]) -> str:
 def _arguments_of_build(architecture: Architecture) -> dict[str, Any]:
     if architecture.model not in TORCH_MODELS:
         other = "timm" if architecture.entry.published else "onnx"
-        raise EngineError(
-            f"--format torch is for the attention nets, and this is {architecture.name}; try --format {other}"
-        )
+        name = f"your own net, {architecture.model}" if architecture.entry.from_file else architecture.name
+        raise EngineError(f"--format torch is for the attention nets, and this is {name}; try --format {other}")
     if architecture.has_attention_head:
         raise EngineError(f"the exported {_MODEL} has no attention head; export ONNX, or train with --head linear")
     names = (name for name in architecture.entry.options if name != "head")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from resattn.checkpoint import peek_json
 from resattn.config.parsing import configure
+from resattn.config.resumed import own_script
 from resattn.config.train_config import Config
 from resattn.errors import EngineError
 from resattn.inference.export_folders import Folder
@@ -56,7 +57,7 @@ def export_recipe(name: str, folder: Path, format: str | None, options: ExportOp
     _require_same_format(folder, format)
     if (folder / SAFETENSORS).exists():
         raise EngineError(f"{folder}: it holds weights, which need its {CONFIG}; choose another folder")
-    return _write_folder(folder, recipe_folder(name, configure(Config, name, {})), [name])
+    return _write_folder(folder, recipe_folder(name, configure(Config, name, {}), own_script(Path(name))), [name])
 
 
 def _write_folder(folder: Path, content: Folder, inputs: list[Name]) -> Exported:

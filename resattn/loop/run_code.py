@@ -12,12 +12,12 @@ from mxnet.gluon import Block, HybridBlock
 from resattn.checkpoint import GRAPH, peek_json
 from resattn.config.settings import Settings
 from resattn.net.nodes import trace_if_possible
-from resattn.own.copies import SCRIPT
+from resattn.own.copies import DIGESTS, SCRIPT
 from resattn.own.part import parts_in
 from resattn.own.source import Source, digest_of
 
-# In a checkpoint's JSON. Up to release 2.1 there was only the second: one digest of the net, the teacher and the loss.
-DIGESTS, GRAPH_DIGEST = "code", "graph_digest"
+# In a checkpoint's JSON. Up to release 2.1 there were no DIGESTS, only this one of the net, the teacher and the loss.
+GRAPH_DIGEST = "graph_digest"
 INSTALLED_SCRIPT = Path(__file__).parents[1] / "train_cifar.py"
 # train_cifar.py in release 2.1 and now. The installed file cannot serve, since users edit that one in a clone.
 RELEASED_SCRIPTS = ("004e8707cbbc", "31a12d469f68")

@@ -9,6 +9,7 @@ from resattn.own.part import parts_in
 
 CODE = "code"  # it has a folder for each part, since two files may share a name
 SCRIPT = "script"
+DIGESTS = "code"  # in a checkpoint's JSON, by part
 
 
 def copied_parts(run: Path, options: Mapping[str, Any]) -> dict[str, str]:

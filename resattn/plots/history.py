@@ -52,8 +52,18 @@ class History:
         names = [*self.better, *validated, *(name for name in (*_HIGHER, *_LOWER) if {name, f"train_{name}"} & {*keys})]
         return next((name for name in names if name != "loss"), "loss" if names else "accuracy")
 
+    def key_of(self, metric: str) -> str:
+        """That of its validation, or else of a value under this very name, such as a callback's, in any case."""
+        keys = {key.lower(): key for key in self.measured()}
+        return keys.get(f"val_{metric}".lower()) or keys.get(metric.lower(), f"val_{metric}")
+
+    def has_no_direction(self, metric: str) -> bool:
+        """Whether neither more nor less is known to be better, as of a callback's value or the speed."""
+        return metric.removeprefix("val_") not in (self.headline, *self.better, *_LOWER, *_HIGHER)
+
     def lower_is_better(self, metric: str) -> bool:
         """An unknown metric counts as lower-is-better if it moves with the loss."""
+        metric = metric.removeprefix("val_")
         if metric in (*self.better, *_LOWER, *_HIGHER):
             return self.better.get(metric, "lower" if metric in _LOWER else "higher") == "lower"
         points = [point for point in self.series(f"val_{metric}") if "val_loss" in point]

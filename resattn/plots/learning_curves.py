@@ -22,6 +22,7 @@ _LINEAR_RANGE = 30  # beyond this ratio, a linear axis flattens the end of train
 def choose_panels(histories: Sequence[History], wanted: Sequence[str]) -> list[str]:
     keys = [key for history in histories for key in history.measured()]
     known = list(dict.fromkeys([*keys, *(key.partition("_")[2] for key in keys if key.startswith(("train_", "val_")))]))
+    wanted = [next((each for each in known if each.lower() == name.lower()), name) for name in wanted]
     for name in wanted:
         if keys and name not in known:
             hint = suggestion(name, known) or f"; they have {', '.join(dict.fromkeys(keys))}"

@@ -28,7 +28,7 @@ class SeedGroup:
 @styled
 def draw_groups(groups: Sequence[SeedGroup], metric: str, by: str, path: Path, split: str = "validation") -> None:
     """`by` is `epoch`, `time` or `share`. A curve of single points would only repeat the means, and is left out."""
-    keys = dict.fromkeys([f"val_{metric}", "train_loss"])
+    keys = dict.fromkeys([groups[0].histories[0].key_of(metric), "train_loss"])
     curves = [key for key in keys if any(len(group.histories[0].series(key)) > 1 for group in groups)]
     has_responses = any(group.responses for group in groups)
     count = 1 + len(curves) + has_responses

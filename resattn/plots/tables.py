@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ Rows = Sequence[Sequence[Any]]
 # Several targets' values are joined by a bar. With no name before it, a bar starts no DDE link.
 _NUMBER = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _NUMBERS = re.compile(rf"{_NUMBER}(\|{_NUMBER})*")
+_MINUS = re.compile(r"((?<![^\s=,(])|(?<=\de))-(?=\.?\d)")  # before a number or its exponent, and not in sparse-0.1
 _MARKDOWN = {ord(each): f"\\{each}" for each in "\\`*_[]<>|&~$"}
 _LATEX = str.maketrans(
     {each: f"\\{each}" for each in "&%$#_{}"}
@@ -25,22 +26,22 @@ _LATEX = str.maketrans(
 
 
 def as_text(header: Sequence[str], rows: Rows) -> str:
-    return _tabulated(header, rows, "plain", {})
+    return _tabulated(header, rows, "plain", str)
 
 
 def as_markdown(header: Sequence[str], rows: Rows) -> str:
-    return _tabulated(header, rows, "pipe", _MARKDOWN)
+    return _tabulated(header, rows, "pipe", lambda text: text.translate(_MARKDOWN))
 
 
 def as_latex(header: Sequence[str], rows: Rows) -> str:
     """A `tabular` that needs no package."""
-    return _tabulated(header, rows, "latex_raw", _LATEX)
+    return _tabulated(header, rows, "latex_raw", lambda text: _MINUS.sub("$-$", text.translate(_LATEX)))
 
 
-def _tabulated(header: Sequence[str], rows: Rows, style: str, escapes: dict[int, str]) -> str:
+def _tabulated(header: Sequence[str], rows: Rows, style: str, escape: Callable[[str], str]) -> str:
     """Numbers are aligned to the right, and text to the left."""
     sides = ["left" if any(isinstance(row[at], str) for row in rows) else "right" for at in range(len(header))]
-    titles, *cells = ([as_cell(cell).translate(escapes) for cell in row] for row in [header, *rows])
+    titles, *cells = ([escape(as_cell(cell)) for cell in row] for row in [header, *rows])
     table = tabulate(cells, titles, style, disable_numparse=True, colalign=sides if rows else None)
     return "\n".join(line.rstrip() for line in table.splitlines())
 

@@ -66,6 +66,11 @@ def test_an_edited_script_is_another_method_and_retrains_from_the_runs_folder(tr
     run_script("edited/code/script/edited.py", "--config", "edited/config.yaml", "--save-dir", "again")
     assert outcome("again") == outcome("edited")
     assert "run: python edited/code/script/edited.py" in cli("train", "--config", "edited/config.yaml").err
+    assert "lack this run's edits in edited.py" in cli("export", "edited", "--format", "torch", "-o", "twin").out
+    assert "lacks edits in edited.py" in refusal("export", "edited/config.yaml", "--format", "torch", "-o", "recipe")
+    shutil.rmtree("edited/checkpoints")
+    assert "lacks edits in edited.py" in refusal("export", "edited/config.yaml", "--format", "torch", "-o", "recipe")
+    assert Path("twin/model.py").exists() and not list(Path().glob("*/train.py"))
 
 
 def test_a_moved_run_retrains_with_its_copies_and_only_used_code_splits_a_method(train, cli, compare):
@@ -80,6 +85,19 @@ def test_a_moved_run_retrains_with_its_copies_and_only_used_code_splits_a_method
     expected = {"again added": {"loss": "moved/code/loss/mine.py:loss"}, "changed": {"loss": "mine.py:loss"}}
     assert compare("again", "added", "changed") == expected
     assert compare("moved", "changed")["changed"] == {"loss": "mine.py:loss (as in changed)"}
+
+
+def test_a_run_that_lost_its_copies_takes_only_the_code_that_it_recorded(train, refusal):
+    train("r", *SHORT, "--loss", "mine.py")
+    shutil.rmtree("r/code")
+    flags = ["--config", "r/config.yaml"]
+    Path("mine.py").write_text(LOSS + UNRELATED)
+    assert parse_flags(Config, flags).loss == "mine.py"
+    Path("helper.py").write_text("SCALE = 2.25")
+    assert "copy of mine.py is gone, and that file has changed since" in refusal("train", *flags)
+    assert parse_flags(Config, [*flags, "--loss", "mine.py"]).loss == "mine.py"
+    as_in_release_2_1("r")
+    assert parse_flags(Config, flags).loss == "mine.py"
 
 
 def test_a_run_never_writes_over_a_file_in_the_place_of_its_copy(train):
@@ -154,6 +172,11 @@ def test_a_split_scores_the_chosen_checkpoints_and_the_table_is_written(train, c
     assert Path("t.tex").read_text().startswith(r"\begin{tabular}")
     Path("notes.md").write_text("mine")
     assert "notes.md: this file exists" in refusal("compare", "=r", "--table", "notes.md")
+
+
+def test_latex_has_minus_signs_in_numbers_and_hyphens_in_names():
+    table = as_latex(list("abcd"), [["sparse-0.1", "-0.5 ± 1.0e-05", -2.0, "w=-1"]])
+    assert r"sparse-0.1 & $-$0.5 $\pm$ 1.0e$-$05 & $-$2.0000 & w=$-$1" in table
 
 
 def test_names_stay_text_in_a_typeset_table():

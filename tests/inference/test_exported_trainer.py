@@ -57,12 +57,20 @@ def test_a_config_with_an_option_that_train_py_lacks_is_refused(refusal):
     assert not list(Path().glob("model*"))
 
 
+def test_an_own_net_is_refused_by_its_file(refusal):
+    Path("p.yaml").write_text("model: p.py:net")
+    assert "this is your own net, p.py:net;" in refusal("export", "p.yaml", "--format", "torch")
+
+
 def test_a_run_gets_a_train_py_only_if_that_can_follow_its_recipe(cli, refusal, train):
-    train("plain", "--epochs", 1)
+    train("plain", "--epochs", 1, "--validate-on", "train")  # as in a grid
     train("erased", "--epochs", 1, "--random-erase", 0.5)
-    cli("export", "plain", "--format", "torch", "-o", "m")
+    assert "train.py trains on all training images" in cli("export", "plain", "--format", "torch", "-o", "m").out
     assert config_of("m")["recipe"]["epochs"] == 1 and Path("m/train.py").exists()
-    assert "it lacks --random-erase 0.5" in cli("export", "erased", "--format", "torch", "-o", "m").out
+    assert (
+        "no train.py, which would lack this run's --random-erase 0.5"
+        in cli("export", "erased", "--format", "torch", "-o", "m").out
+    )
     assert not Path("m/train.py").exists()
     assert "it holds weights" in refusal("export", "digits", "--format", "torch", "-o", "m")
 
