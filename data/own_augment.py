@@ -21,7 +21,8 @@ class OwnAugment:
             changed = self._function(images, **self._kwargs)
         if not isinstance(changed, DataNode):
             raise self._part.wrong_result(f"a {type(changed).__name__}", "images from DALI's operators")
-        return changed
+        # A node does not know its type. This changes no pixel, and fails for floats, whose scale might be any.
+        return changed | changed
 
     def checked(self, batches: Iterator[tuple[Any, Any]], size: tuple[int, int]) -> Iterator[tuple[Any, Any]]:
         """Most faults show only when the pipeline runs."""
@@ -34,4 +35,7 @@ class OwnAugment:
                 yield images, labels
         except RuntimeError as error:
             cause = " ".join(str(error).partition("Stacktrace")[0].split())
+            if "operator `|` must be of integral type" in cause:
+                expected = "uint8 from 0 to 255; keep that scale, and end with fn.cast(images, dtype=types.UINT8)"
+                raise self._part.wrong_result("floats", expected) from error
             raise DataError(f"{self._part.path}: DALI cannot run {self._part.function}: {cause}") from error

@@ -37,8 +37,8 @@ class Callback:
     def on_step(self, progress: Progress) -> None:
         """After each update has been queued."""
 
-    def on_report(self, report: Report) -> None:
-        """At each epoch's end, and whenever else logging or validating is due."""
+    def on_report(self, report: Report) -> Any:
+        """At each epoch's end, and whenever else logging or validating is due. The user's may return values to log."""
 
     def close(self) -> None:
         """When the run ends, however it does."""

@@ -1,8 +1,8 @@
 """`--callback`: the user's function or `Callback`, on rank 0."""
 
 import json
-from collections.abc import Callable
-from dataclasses import fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import FrozenInstanceError, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from resattn.own.part import Part
 CALLBACK_OPTIONS = ("callback", "callback_kwargs")
 STATE = "callback_state"  # in a checkpoint's JSON
 _TAKEN = {"better", *(each.name for each in fields(Report))}  # in metrics.jsonl
+_HOOKS = [name for name in vars(Callback) if name.startswith("on_")]
+_HOW_TO = "add values to report.values in on_report, and stop the run by self.should_stop = True in a Callback"
 
 
 class OwnCallback:
@@ -29,6 +31,10 @@ class OwnCallback:
                 self._callback = function()
             else:
                 raise EngineError(f"{part.path}: the class {part.function} must derive from resattn.library.Callback")
+        for name in dir(self._callback):
+            if name.startswith("on_") and name not in _HOOKS and callable(getattr(self._callback, name)):
+                cause = f"{part.function}.{name} would never be called"
+                raise EngineError(f"{part.path}: {cause}; the hooks are {', '.join(_HOOKS)} and close")
 
     @property
     def should_stop(self) -> bool:
@@ -43,14 +49,12 @@ class OwnCallback:
             self._callback.on_start(folder, options)
 
     def on_step(self, progress: Progress) -> None:
-        with self._part.reporting_errors():
-            self._callback.on_step(progress)
+        self._call(self._callback.on_step, progress)
 
     def extend(self, report: Report) -> Report:
         """The report with the values that the callback adds. It cannot change the others."""
         seen = replace(report, values=dict(report.values))
-        with self._part.reporting_errors():
-            self._callback.on_report(seen)
+        self._call(self._callback.on_report, seen)
         added = {name: value for name, value in seen.values.items() if report.values.get(name, seen) is not value}
         for name, value in added.items():
             if name in _TAKEN or name in report.values or not isinstance(name, str):
@@ -71,6 +75,19 @@ class OwnCallback:
         with self._part.reporting_errors():
             self._callback.close()
 
+    def _call(self, hook: Callable[[Any], object], event: Report | Progress) -> None:
+        """Other libraries' callbacks stop a run by marking the event or by returning True, which must not be lost."""
+        try:
+            returned = self._part.guarded(hook)(event)
+        except EngineError as error:
+            if isinstance(error.__cause__, FrozenInstanceError):
+                raise EngineError(f"{error}; {_HOW_TO}") from error
+            raise
+        if isinstance(returned, Mapping) and isinstance(event, Report):
+            event.values.update(returned)
+        elif isinstance(returned, Mapping) or returned is True:
+            raise EngineError(f"{self._part.path}: {self._part.function} returned {returned} to no effect; {_HOW_TO}")
+
 
 def was_stopped_by_callback(info: dict[str, Any]) -> bool:
     """By a checkpoint's JSON. That is the only way in which a callback changes what a run learns."""
@@ -81,5 +98,5 @@ class _OnReport(Callback):
     def __init__(self, function: Callable[[Report], object]) -> None:
         self._function = function
 
-    def on_report(self, report: Report) -> None:
-        self._function(report)
+    def on_report(self, report: Report) -> Any:
+        return self._function(report)

@@ -1,6 +1,7 @@
 """One run of a task: its folder, checkpoints and logs around the training loop."""
 
 import math
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -38,6 +39,7 @@ from resattn.net.shapes import finish_by_running
 from resattn.optim import batch_norm
 from resattn.optim.lr_scheduler import LRSequential, decay, own_schedule, peak_lr, warmup
 from resattn.optim.updater import Updater
+from resattn.own.part import is_own
 
 _MAY_DIFFER_BY_HOST = (
     "data",
@@ -54,6 +56,7 @@ _OPTIONS_REPLACED_BY_TASK = {
     "optimizer": ("optimizer", "momentum", "weight_decay", "legacy_scaling"),
     "schedule": ("schedule", "warmup_epochs", "min_lr"),
 }
+_NO_GRADIENT = re.compile("Cannot differentiate node|no inputs in computation graph that require gradients")
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,12 @@ class Run:
             if log:
                 log.write(f"Stopped and saved at step {state.step}. To go on, {advice}")
             raise
+        except mx.MXNetError as error:
+            if not _NO_GRADIENT.search(str(error)):
+                raise
+            loss = vars(self._settings).get("loss")
+            cause = "has no gradient; compute it from the net's outputs with MXNet's operators, not through asnumpy"
+            raise EngineError(f"{f'{loss}: this' if is_own(loss) else 'the'} loss {cause}") from error
         if state.best is None:  # a finished checkpoint was copied without its best one, so it becomes the best
             state.best = cluster.broadcast_json(
                 lambda: folder.make_resumed_best()[self._monitor.key] if folder else None

@@ -1,8 +1,13 @@
 """Runs an MXNet optimizer on the buckets, and exposes all of its state for checkpoints."""
 
-from collections.abc import Iterator
+import inspect
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer
 
@@ -12,6 +17,7 @@ from resattn.optim.buckets import Bucket
 
 Counters = dict[str, float]
 _SET_BY_US = ("lr", "num_update", "begin_num_update")
+_UNSAVED = object()
 
 
 class BucketOptimizer:
@@ -36,6 +42,7 @@ class BucketOptimizer:
                 for role, flat in self._add(bucket.master, bucket.weights, bucket.gradient):
                     self.moments |= bucket.named_views(role, flat)
         self._initial_attributes = dict(vars(optimizer))
+        self._watched = self._own_attributes() if by_parameter else None
         self.updates = 0
 
     def update(self, lr: float) -> None:
@@ -48,6 +55,8 @@ class BucketOptimizer:
         for arguments in calls:
             self._optimizer.update_multi_precision(*arguments)
         self.updates += 1
+        if self._watched is not None:
+            self._refuse_unsaved_state(self._watched)
 
     def state_arrays(self) -> list[NDArray]:
         return [array for _, _, state in self._slots for array in _arrays_in(state)]
@@ -65,6 +74,24 @@ class BucketOptimizer:
             setattr(self._optimizer, name, counters.get(key, self._initial_attributes.get(name)))
         self.updates = int(counters["updates"])
 
+    def _own_attributes(self) -> dict[str, list[Any]]:
+        """The contents of those that a subclass adds, apart from the numbers, which `counters` stores."""
+        names = sorted({*dir(self._optimizer)} - {*dir(Optimizer())})
+        values = {name: inspect.getattr_static(self._optimizer, name, None) for name in names}
+        saved = {id(array) for array in self.state_arrays()}
+        return {name: [*_contents(each, saved)] for name, each in values.items() if not isinstance(each, int | float)}
+
+    def _refuse_unsaved_state(self, initial: dict[str, list[Any]]) -> None:
+        """Any array counts as state, since even one that never changes may be a copy of the first weights."""
+        for name, contents in self._own_attributes().items():
+            if _UNSAVED in contents or contents != initial.get(name, []):
+                kind = type(self._optimizer)
+                methods = filter(inspect.isfunction, (each for base in kind.__mro__ for each in vars(base).values()))
+                raise EngineError(
+                    f"{inspect.getfile(next(methods))}: {kind.__name__} keeps state in its attribute {name}, "
+                    "which a resumed run would lack; return that state from create_state, as NDArrays"
+                )
+
     def _add(self, parameter: Any, weights: NDArray, gradient: NDArray) -> list[tuple[str, NDArray]]:
         """MXNet would make the state at the first step, too late to restore into."""
         index = len(self._slots)
@@ -72,6 +99,21 @@ class BucketOptimizer:
         state = self._optimizer.create_state_multi_precision(index, weights)
         self._slots.append((weights, gradient, state))
         return [(f"moment{number}", array) for number, array in enumerate(_arrays_in(state), 1)]
+
+
+def _contents(value: Any, saved: set[int], depth: int = 4) -> Iterator[Any]:
+    """The numbers and text in a value, and a mark for each NDArray whose id is not `saved`. `depth` ends cycles."""
+    if isinstance(value, Optimizer | SimpleNamespace) or is_dataclass(value):
+        value = getattr(value, "__dict__", None)
+    if isinstance(value, Mapping | list | tuple | set | deque):
+        for part in (*value, *value.values()) if isinstance(value, Mapping) else value:
+            yield from _contents(part, saved, depth - 1) if depth else ()
+    elif isinstance(value, np.ndarray | np.generic):
+        yield value.tobytes()
+    elif isinstance(value, NDArray) and id(value) not in saved:
+        yield _UNSAVED
+    elif isinstance(value, int | float | str):
+        yield value
 
 
 def _arrays_in(state: Any) -> Iterator[NDArray]:

@@ -3,6 +3,7 @@
 `_get_lr` and `_update_count` are what MXNet gives the subclasses of its optimizers.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from mxnet.gluon import Parameter
 from mxnet.ndarray import NDArray
 
 from resattn.config.settings import Settings
+from resattn.errors import EngineError
 from resattn.optim.buckets import Bucket
 from resattn.own.part import Part
 
@@ -88,9 +90,21 @@ def own_optimizer(part: Part) -> mx.optimizer.Optimizer:
         optimizer = make()
     if not isinstance(optimizer, mx.optimizer.Optimizer):
         raise part.wrong_result(f"a {type(optimizer).__name__}", "an MXNet optimizer")
+    if optimizer.lr_scheduler is None and not _has_default_lr(optimizer):  # BucketOptimizer refuses a scheduler
+        cause = f"{part.function} sets a learning_rate, which --lr would replace"
+        raise EngineError(f"{part.path}: {cause}; leave it out, and give --lr {optimizer.lr}")
     for method in "create_state_multi_precision", "update_multi_precision":  # a subclass is the user's code too
         setattr(optimizer, method, part.guarded(getattr(optimizer, method)))
     return optimizer
+
+
+def _has_default_lr(optimizer: mx.optimizer.Optimizer) -> bool:
+    """By identity, since a rate that the user wrote may equal the default, as 0.001 does for Adam."""
+    constructors = (
+        inspect.signature(vars(kind)["__init__"]) for kind in type(optimizer).__mro__ if "__init__" in vars(kind)
+    )
+    defaults = [each.default for signature in constructors for each in signature.parameters.values()]
+    return any(optimizer.lr is default for default in (*defaults, mx.optimizer.Optimizer().lr))
 
 
 def make_optimizer(settings: Settings, buckets: list[Bucket], workers: int) -> mx.optimizer.Optimizer:

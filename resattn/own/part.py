@@ -94,6 +94,8 @@ class Part:
             raise
         except (Exception, SystemExit) as error:
             cause = error.msg if isinstance(error, SyntaxError) else cause_of(error)
+            if isinstance(error, ModuleNotFoundError) and _is_sibling(error.name or "", self.path.parent):
+                cause += "; import a neighbour at the top of the file, not inside a function"
             raise EngineError(f"{self._place_of(error)}: {type(error).__name__}: {cause}") from error
 
     def wrong_result(self, found: str, expected: str) -> EngineError:

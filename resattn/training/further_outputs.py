@@ -12,7 +12,7 @@ from resattn.errors import EngineError
 from resattn.loop.run_info import RunInfo
 from resattn.metric import Arrays, Metric
 from resattn.net.blocks import parameter_paths
-from resattn.net.further_outputs import LogitsOnly, WithLossOutputs, WithMaskMoments
+from resattn.net.further_outputs import LogitsOnly, WithLossOutputs, WithMaskMoments, whole_of
 from resattn.net.masks import find_masks
 from resattn.net.nodes import trace
 from resattn.training.own_loss import OwnLoss
@@ -22,7 +22,7 @@ _UNUSED = "The net's further outputs are not used, since only a --loss of your o
 
 def with_further_outputs(info: RunInfo, config: Config, net: HybridBlock, size: tuple[int, int]) -> RunInfo:
     loss = config.own("loss")
-    takes_masks = bool(loss and OwnLoss(loss).takes_masks)
+    takes_masks = bool(loss and OwnLoss(loss).takes_masks(len(trace(whole_of(net)).outputs)))
     if takes_masks:
         _count_stages(config, net, size, f"--loss {config.loss} takes masks")
     if takes_masks or isinstance(net, LogitsOnly):

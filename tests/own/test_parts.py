@@ -12,14 +12,19 @@ import pytest
 from support import ROOT, TINY, TRAIN, execute, launcher, log_of, needs_same_bits, outcome, records, rewind, weights
 
 import resattn
+from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
+from resattn.errors import EngineError
 from resattn.inference.attention_maps import attention_maps
 from resattn.library import Cluster, make_loader, open_records
 from resattn.net.architecture import Architecture
 from resattn.net.compile import compile_net
 from resattn.net.further_outputs import WithLossOutputs
+from resattn.optim.updater import Updater
+from resattn.own.part import Part
 from resattn.plots.history import read_history
 from resattn.training.build import build_augmentation
+from resattn.training.own_loss import OwnLoss
 
 MANUAL = (ROOT / "docs/customising.md").read_text()
 COMMANDS = re.findall(r"^resattn train --config digits (.*)", MANUAL, re.M)
@@ -117,6 +122,17 @@ def test_cutout_paints_one_square_of_the_training_images(shapes):
     assert max(*heights, *widths) == 4 and len({each.tobytes() for each in grey}) > 16
 
 
+def test_an_augmentation_that_casts_back_to_uint8_keeps_every_pixel(shapes):
+    Path("f.py").write_text(
+        "from nvidia.dali import fn, types\ndef augment(x): return fn.cast(x * 1.0, dtype=types.UINT8)"
+    )
+    dataset = open_records(shapes)
+    loader = make_loader(dataset, 32, Cluster(mx.cpu()))
+    configs = (Config(shift=0, mirror=False, augment=name) for name in ("", "f.py"))
+    plain, cast = (next(loader.training(dataset.split("train"), build_augmentation(each), 0))[0] for each in configs)
+    np.testing.assert_array_equal(cast.asnumpy(), plain.asnumpy())
+
+
 @pytest.mark.parametrize("fused", [False, True])
 def test_the_loss_gets_every_modules_mask_with_its_gradient(fused, random):
     net = Architecture("attention_mini", 3, options={"width": 0.1}).build((16, 16), mx.cpu())
@@ -144,6 +160,99 @@ def test_masks_that_the_loss_ignores_and_logging_them_change_no_weight(train):
         train(name, "--steps", 2, "--epochs", 200, "--lr", 1e-3, *flags)
     for name, expected in weights("plain/last").items():
         np.testing.assert_allclose(weights("tapped/last")[name], expected, atol=1e-5)
+
+
+def test_a_loss_without_the_star_learns_the_same(train):
+    Path("f.py").write_text(Path("mine.py").read_text().replace("*, masks, weight", "masks=None, weight"))
+    for name in "mine", "f":
+        train(name, "-b", 96, "--epochs", 1, "--loss", f"{name}.py:sparse_masks")
+    assert outcome("f") == outcome("mine")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "further", "kwargs", "expected"),
+    [
+        ("masks", 0, {}, 5),
+        ("weight=1, masks=None, /", 0, {}, 5),
+        ("weight=1, masks=None", 0, {"weight": 2}, 5),
+        ("*masks", 0, {}, 5),
+        ("auxiliary, masks=None", 1, {}, 5),
+        ("masks=None", 1, {}, 3),
+        ("masks=None", 0, {"masks": [7]}, 7),
+    ],
+)
+def test_masks_reach_their_parameter_unless_something_else_fills_it(parameters, further, kwargs, expected):
+    Path("f.py").write_text(f"def f(z, t, {parameters}): return z + masks[0]")
+    loss, one = OwnLoss(Part("loss", Path("f.py"), "f", kwargs)), mx.nd.ones(1)
+    masks = [(5 * one,)] if loss.takes_masks(1 + further) else []
+    assert loss((0 * one, *[3 * one] * further, *masks), one).asscalar() == expected
+
+
+STATEFUL = """
+import mxnet as mx, numpy as np
+class optimizer(mx.optimizer.Optimizer):
+    def __init__(self, rate=0.5):
+        super().__init__(learning_rate=rate)
+        self.m, self.steps, self.betas, self.norms = {{}}, 0, [0.9, 0.99], np.zeros(1)
+    def create_state(self, i, w):
+        {}
+    def update(self, i, w, g, state):
+        self.steps += 1
+        {}
+"""
+
+
+def update_three_times(create_state, update):
+    Path("f.py").write_text(STATEFUL.format(create_state, update))
+    net = mx.gluon.nn.Dense(1, in_units=1, use_bias=False)
+    net.initialize()
+    updater = Updater(net, Config(optimizer="f.py"), Cluster(mx.cpu()))
+    for _ in range(3):
+        updater.apply(0.1)
+    return updater.shared_state()
+
+
+@pytest.mark.parametrize(
+    ("create_state", "update", "attribute"),
+    [
+        ("pass", "self.m[i] = 0.9 * self.m.get(i, 0) + g", "m"),
+        ("self.m[i] = w.copy()", "pass", "m"),
+        ("pass", "self.m[i] = self.m.get(i, 0) + 1", "m"),
+        ("pass", "self.norms += 1", "norms"),
+        ("pass", "if self.steps == 3: self.slow = w.copy()", "slow"),
+    ],
+)
+def test_an_optimizers_state_that_checkpoints_would_lack_is_refused(create_state, update, attribute):
+    with pytest.raises(EngineError, match=f"f.py: optimizer keeps state in its attribute {attribute}, .*create_state"):
+        update_three_times(create_state, update)
+
+
+def test_an_optimizer_may_keep_constants_numbers_and_the_arrays_of_create_state():
+    state = update_three_times("return self.m.setdefault(i, w * 0)", "self.m[i] += 2")
+    assert (state["optimizer/steps"], state["moment1/weight"].item()) == (3, 6)
+
+
+@pytest.mark.parametrize("part", ["augment", "callback"])
+def test_a_flag_replaces_a_configs_part_and_two_flags_are_refused(refusal, part):
+    Path("c.yaml").write_text(f"{part}: a.py")
+    assert getattr(parse_flags(Config, ["-c", "c.yaml", f"--{part}", "b.py"]), part) == "b.py"
+    assert "twice, as a.py and b.py; name one function" in refusal("train", f"--{part}", "a.py", f"--{part}", "b.py")
+
+
+@pytest.mark.parametrize("key", ["weight", "epsilon"])
+def test_an_unindented_keyword_argument_is_refused(refusal, key):
+    Path("c.yaml").write_text(f"loss: mine.py\nloss_kwargs:\n{key}: 0.5")
+    assert f"c.yaml: loss_kwargs is empty; indent {key}" in refusal("train", "-c", "c.yaml")
+
+
+def test_a_returned_value_is_logged_summarised_and_compared(train, cli, refusal):
+    Path("f.py").write_text("def callback(report): return {'PPL': [5, 9, 7][report.epoch]}")
+    train("r", "-b", 96, "--epochs", 3, "--callback", "f.py")
+    assert [record["PPL"] for record in records("r")] == [5, 9, 7]
+    table = " ".join(cli("curves", "r", "--metric", "PPL", "-o", "c.svg").out.split())
+    assert table.startswith("run epochs lowest PPL highest PPL final PPL r 3 5.0000 9.0000 7.0000")
+    assert json.loads(cli("compare", "r", "--metric", "PPL", "--json", "-o", "d.svg").out)["groups"][0]["values"] == [7]
+    assert "whether more or less ppl is better" in refusal("compare", "r", "--metric", "ppl", "--best")
 
 
 def test_the_logged_masks_are_those_that_are_drawn_and_have_curves(example, cli, shapes):
@@ -241,6 +350,14 @@ def test_two_workers_stop_together_and_resume_exactly(shapes, norm):
         ("--callback f.py", "def callback(report): report.values['lr'] = 1", "'lr' cannot be a new value's name"),
         ("--callback f.py:C", "class C: pass", "must derive from resattn.library.Callback"),
         ("--loss mine.py --model mine.py:TwoHeads --width 1", "", "a further output of the net would become loss's epsilon"),
+        ("--callback f.py:C", "from resattn.library import Callback\nclass C(Callback):\n    def on_epoch_end(self): pass", "f.py: C.on_epoch_end would never be called; the hooks are on_start, on_step, on_report and close"),
+        ("--callback f.py", "def callback(report): report.should_stop = True", "self.should_stop = True in a Callback"),
+        ("--callback f.py", "def callback(report): return True", "callback returned True to no effect"),
+        ("--augment f.py", "def augment(images): return images / 255.", "f.py: augment returned floats, not uint8 from 0 to 255"),
+        ("--optimizer f.py:f", "import mxnet as mx\ndef f(): return mx.optimizer.LAMB(learning_rate=0.001)", "f.py: f sets a learning_rate, which --lr would replace"),
+        ("--loss f.py", "import mxnet as mx\ndef loss(z, t): return mx.nd.array(z.asnumpy()[:, 0])", "f.py: this loss has no gradient"),
+        ("--loss f.py", "import mxnet as mx\ndef loss(z, t): return (t * mx.nd.array(z.asnumpy())).sum(axis=1)", "f.py: this loss has no gradient"),
+        ("--loss f.py", "def loss(z, t):\n    import mine", "line 2: ModuleNotFoundError: No module named 'mine'; import a neighbour at the top"),
         ("--callback gone.py", "", "gone.py: no such file, which --callback names"),
         ("--loss mine.py:sparse_masks --masks 0", "", "takes masks, and --model attention_mini --masks 0 has none"),
     ],
