@@ -68,13 +68,10 @@ class Comparison:
             lines.append(
                 f"Out-of-fold scores leave out {np.sum(~images.is_held_out)} images that an earlier run has seen"
             )
-        verdict, scored = (
-            f"Head: {_HEADS[chosen.head]} with penalty {chosen.probing.penalty:g}",
-            images.is_held_out & self._is_predicted,
-        )
+        verdict = f"Head: {_HEADS[chosen.head]} with penalty {chosen.probing.penalty:g}"
         if not chosen.is_predictable.all():
             verdict += f"; the attention learns from {chosen.is_predictable.sum()} images, whose maps fit in memory"
-        if not scored.any():
+        if not (scored := images.is_held_out & self._is_predicted).any():
             return [*lines, verdict]
         on = "" if self._is_predicted.all() else f" on {scored.sum()} images"
         if len(self._candidates) == 1:
