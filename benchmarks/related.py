@@ -31,7 +31,7 @@ def run(bench: Bench) -> None:
         return
     for given in sorted(Path(folder).glob("*/given")):
         with redirect_stdout(io.StringIO()):
-            fitted = resattn.fit(given, save_dir=bench.new_run(), log_dir=bench.folder)
+            fitted = resattn.fit(given, head="linear", save_dir=bench.new_run(), log_dir=bench.folder)
         fresh = resattn.load(fitted).evaluate(given.with_name("fresh"))
         unknown = "no threshold" if fresh.unknown is None else f"{fresh.unknown.mean():.1%} unknown"
         print(f"{given.parent.name}: {fitted.score}; on new images {fresh.score.value:.4f}, {unknown}", flush=True)
