@@ -18,6 +18,7 @@ from resattn.net.workarounds import with_fixed_resizes
 from resattn.quiet import ignore_logged_warnings
 
 _OPSET, _IR_VERSION = 13, 7  # the newest that the exporter was written for
+_LARGE = 4096  # elements
 _CHECKER = threading.Lock()  # the process has one set of rules
 
 
@@ -27,16 +28,24 @@ def to_onnx(symbol: mx.sym.Symbol, arrays: dict[str, mx.nd.NDArray], size: tuple
     shapes = traced.shapes((1, *shape))
     symbol = with_fixed_resizes(traced, shapes).symbol()  # the exporter takes no others
     used = {name: arrays[name] for name in symbol.list_inputs() if name != INPUT}
+    # The exporter would copy each weight four times, once as a Python list. So it gets the large ones as inputs.
+    small = {name: array for name, array in used.items() if array.size < _LARGE}
+    inputs = [name for name in symbol.list_inputs() if name not in small]
+    fixed, dynamic = (
+        [(batch, *shape) if name == INPUT else used[name].shape for name in inputs] for batch in (1, None)
+    )
     try:
         with _opset_13_checker(), ignore_logged_warnings():  # of cases that it does not look for
             graph = onnx_exporter().create_onnx_graph_proto(
-                symbol, used, [(1, *shape)], [onnx.TensorProto.FLOAT], False, _OPSET, True, [(None, *shape)]
+                symbol, small, fixed, [onnx.TensorProto.FLOAT] * len(inputs), False, _OPSET, True, dynamic
             )
     except (AttributeError, NotImplementedError, onnx.checker.ValidationError) as error:
         raise NetError(f"MXNet cannot write this net as ONNX: {cause_of(error)}") from error
     _drop_zero_biases(graph)
     _drop_unused(graph)
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
+    for name in (name for name in inputs if name != INPUT):
+        model.graph.initializer.append(numpy_helper.from_array(used[name].asnumpy(), name))
     make_portable(model, {traced.nodes[number].name: each for (number, _), each in shapes.items()})
     _drop_unused(model.graph)
     return model

@@ -34,7 +34,7 @@ from resattn.inference.other_classes import OtherClasses, predict_other_classes
 from resattn.inference.predictions import has_uncertainty, uncertainty
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.metric_accumulator import MetricAccumulator, pack_arrays, run_batches, unpack_arrays
-from resattn.loop.task import Batch, Network, Progress, forward
+from resattn.loop.task import Progress, with_mirror
 from resattn.objectives.objective import Assessment, Objective
 from resattn.score import SEEN_TOO, Score, held_out_note, score_of_rows
 from resattn.training.loaders import make_loader, validation_batches
@@ -245,7 +245,7 @@ class _Outputs:
         own: dict[str, list[np.ndarray]] = defaultdict(list)
         network = model.network_with_features if model.detector else model.network
         for outputs, (targets,), losses in run_batches(
-            _with_mirror(network) if mirror else network,
+            with_mirror(network) if mirror else network,
             batches,
             lambda outputs, targets, _: objective.losses_of(outputs[0], targets[0]),
             Progress(0, 1, 1),
@@ -307,13 +307,3 @@ class _Outputs:
         for start in own[::rows]:
             logits = np.frombuffer(self._spill.read(4 * rows * width), np.float32).reshape(-1, width)
             yield start + np.arange(len(logits)), logits
-
-
-def _with_mirror(network: Network) -> Network:
-    """The averaged logits, and then the outputs for the image as it is, for which the threshold was set."""
-
-    def run(images: NDArray) -> tuple[NDArray, ...]:
-        plain, mirrored = (forward(network, Batch((each,), ()), images.dtype) for each in (images, images.flip(axis=3)))
-        return (plain[0] + mirrored[0]) / 2, *plain
-
-    return run

@@ -172,9 +172,12 @@ class TrainedModel:
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:
+        return Preprocessor(self.spec.transform, self._images_at_a_time, self.device)
+
+    @property
+    def _images_at_a_time(self) -> int:
         pixels = _PIXELS_IN_A_BATCH[self.device.device_type]
-        size = int(np.clip(pixels // np.prod(self.spec.transform.size), 1, _LARGEST_BATCH))
-        return Preprocessor(self.spec.transform, size, self.device)
+        return int(np.clip(pixels // np.prod(self.spec.transform.size), 1, _LARGEST_BATCH))
 
     def _compiled(self, part: Callable[[HybridBlock], HybridBlock]) -> Network:
         """`part` picks what to run from a new copy of the net."""
@@ -184,4 +187,17 @@ class TrainedModel:
         if self.dtype != "float32":
             net.cast(self.dtype)
         fused = self.info["options"].get("fused", False)
-        return compile_frozen(part(net), self.spec.transform.size, fused, self.bfloat16, consume=True)
+        network = compile_frozen(part(net), self.spec.transform.size, fused, self.bfloat16, consume=True)
+        return _in_parts(network, self._images_at_a_time) if self.device.device_type == "cpu" else network
+
+
+def _in_parts(network: Network, size: int) -> Network:
+    """Scoring keeps the run's batch size, on which a loss may depend, while the net holds the maps of fewer images."""
+
+    def run(images: mx.nd.NDArray) -> Any:
+        if len(images) <= size:
+            return network(images)
+        parts = [forward(network, Batch((images[at : at + size],), ())) for at in range(0, len(images), size)]
+        return [mx.nd.concat(*each, dim=0) for each in zip(*parts, strict=True)]
+
+    return run

@@ -53,3 +53,13 @@ def forward(net: Network, batch: Batch, dtype: str = "float32") -> Tensors:
 def infer(net: Network, images: NDArray, dtype: str = "float32") -> np.ndarray:
     """`forward` for a net of one input and one output, whose result is wanted now."""
     return forward(net, Batch((images,), ()), dtype)[0].asnumpy()
+
+
+def with_mirror(network: Network) -> Network:
+    """Test-time augmentation: the logits averaged with the mirror image's, and then the outputs for the image alone."""
+
+    def run(images: NDArray) -> tuple[NDArray, ...]:
+        plain, mirrored = (forward(network, Batch((each,), ()), images.dtype) for each in (images, images.flip(axis=3)))
+        return (plain[0] + mirrored[0]) / 2, *plain
+
+    return run
