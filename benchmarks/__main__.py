@@ -10,7 +10,18 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from resattn import environment
 
-USUAL = ("trainer", "backbones", "predicting", "fit_scaling", "reading", "exchange", "scaling", "startup", "fast")
+USUAL = (
+    "trainer",
+    "backbones",
+    "predicting",
+    "fit_scaling",
+    "reading",
+    "exchange",
+    "scaling",
+    "startup",
+    "commands",
+    "fast",
+)
 ON_REQUEST = (
     "host",
     "packing",

@@ -37,7 +37,8 @@ class Clash:
 
 def needs_training_steps(each: Option) -> bool:
     """Whether the option has no effect in a run of zero steps."""
-    others = "accumulate early_stop val_period val_steps profile size_schedule epsilon sampling loss_kwargs log_masks"
+    others = """accumulate early_stop val_period val_steps profile size_schedule epsilon sampling loss_kwargs
+        log_masks tta"""
     return each.group in ("Optimizer", "Schedule", "Augmentation") or each.name in others.split()
 
 

@@ -114,6 +114,7 @@ class Config(Settings):
     temperature: PositiveFloat = option(1.0, "Loss", "divides the logits before they become probabilities; it does not affect the loss")
     thresholds: tuple[Factor, ...] = option((), "Loss", "for each tag, the probability above which it is predicted; by default 0.5")
     metrics: tuple[MetricName, ...] = option((), "Loss", "further metrics to log for training and validation")
+    tta: bool = option(False, "Loss", "at the end, also score the last weights with test-time augmentation, as evaluate --tta does", may_change=True)
     log_masks: bool = option(False, "Loss", "at each validation, log the mean and the standard deviation of each stage's attention mask", may_change=True)
 
     teacher: str = option("", "Distillation", "a run whose predictions are blended into the targets; every worker must be able to read it")

@@ -29,4 +29,5 @@ schedule: linear
 warmup_epochs: 0
 
 val_period: 0
+tta: true
 workers: 1

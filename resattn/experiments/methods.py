@@ -21,7 +21,7 @@ from resattn.plots.history import History
 
 # These decide where and how a run is carried out and recorded, and not what it learns.
 _INCIDENTAL = """seed device log_dir save_dir resume tensorboard profile cuda_graphs fused workers task metrics
-    log_period log_steps log_masks save_period save_steps keep_last""".split()
+    log_period log_steps log_masks tta save_period save_steps keep_last""".split()
 Method = dict[str, Any]
 
 

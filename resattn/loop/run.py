@@ -23,6 +23,7 @@ from resattn.loop.checkpointer import Checkpointer
 from resattn.loop.events import Callback, PhaseMarker
 from resattn.loop.identity import Identity
 from resattn.loop.loggers import JsonLines, ProgressBar, TensorBoard
+from resattn.loop.metric_accumulator import score
 from resattn.loop.monitor import Monitor
 from resattn.loop.own_callback import OwnCallback
 from resattn.loop.profiler import Profiler
@@ -30,7 +31,7 @@ from resattn.loop.run_code import RunCode, digest_of_net
 from resattn.loop.run_folder import RunFolder
 from resattn.loop.run_info import RunInfo
 from resattn.loop.state_dict import dump_parameters, load_parameters
-from resattn.loop.task import Network, Progress, Task
+from resattn.loop.task import Network, Progress, Task, with_mirror
 from resattn.loop.text_log import TextLog
 from resattn.loop.training_loop import Loop
 from resattn.net.blocks import batch_norms, count_trainable
@@ -184,9 +185,17 @@ class Run:
             state.best = cluster.broadcast_json(
                 lambda: folder.make_resumed_best()[self._monitor.key] if folder else None
             )
+        mirrored = self._score_with_mirror(network, updater) if self._info.tta else None
         if log:
-            log.write_summary(state)
+            log.write_summary(state, mirrored)
         return Result(math.nan if state.best is None else state.best, Path(save_dir), Path(log_path))
+
+    def _score_with_mirror(self, network: Network, updater: Updater) -> float:
+        task, dtype = self._task, "float16" if self._settings.float16 else "float32"
+        with updater.eval_weights():
+            loss, progress = task.val_loss or task.loss, self._state.progress
+            values = score(with_mirror(network), task.val_batches(), loss, task.metrics, progress, self._cluster, dtype)
+        return values[self._monitor.headline]
 
     def _open_logs(self, folder: RunFolder) -> tuple[TextLog, PhaseMarker, list[Callback]]:
         task, settings, state = self._task, self._settings, self._state

@@ -27,6 +27,7 @@ class RunInfo:
     resume_command: str = ""  # what a stopped run advises, where adding --resume to its own command would not do
     # For the loop.
     is_stochastic: bool = True  # the net has dropout or the like, so MXNet is reseeded at each step
+    tta: bool = False  # the closing lines also give the score with test-time augmentation
     # These run in place of the task's net, on its parameters, and give further outputs after its one.
     training_net: WithLossOutputs | None = None  # for the loss alone
     validation_net: HybridBlock | None = None  # for `val_metrics`

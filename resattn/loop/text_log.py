@@ -71,14 +71,18 @@ class TextLog(Callback):
             if _is_small_table(values[key]):
                 self.write(f"  {key.replace('_', ' ', 1)}: {self._format(values, key)}")
 
-    def write_summary(self, state: RunState) -> None:
+    def write_summary(self, state: RunState, mirrored: float | None) -> None:
+        """`mirrored` is the last weights' score with test-time augmentation."""
         if state.step < state.last_step:
             self.write(f"Stopping early: no new best in {state.since_best} validations")
         elif state.step < state.total_steps:
             self.write("Stopping early, as the callback asked")
         name = self._monitor.headline
-        peak = format(state.peak, self._formats.get(name, ".6f"))
+        style = self._formats.get(name, ".6f")
+        peak = format(state.peak, style)
         self.write(f"Finish training. {'Max' if self._monitor.higher_is_better[name] else 'Min'} {name}: {peak}.")
+        if mirrored is not None:
+            self.write(f"Last {name} with test-time augmentation: {mirrored:{style}}.")
         tqdm.write(f"Log: {self._path}")
 
     def _format(self, values: dict[str, Any], key: str) -> str:

@@ -98,6 +98,7 @@ def describe_run(
         notes=[about_the_data, *dataset.notes, *spec.objective.notes(), *precision_notes(bool(config.bfloat16))],
         sample_images=train_data.sample_grid,
         resume_command=resume_command,
+        tta=config.tta,
         is_stochastic=is_stochastic(whole_of(net)) or bool(config.own("loss") or config.own("optimizer")),
     )
     return with_further_outputs(info, config, net, spec.transform.size)

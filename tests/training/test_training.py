@@ -311,3 +311,9 @@ def test_the_logged_validation_is_that_of_the_saved_ema(train):
     train("r", "--epochs", 1, "--ema", 0.9)
     saved = resattn.load("r/last").evaluate().values["loss"]
     assert saved == pytest.approx(records("r")[-1]["val_loss"], abs=1e-5)
+
+
+def test_tta_ends_the_log_with_the_score_that_evaluate_gives(train, cli):
+    train("run", "--tta", "--ema", 0.5, "--metrics", "f1", "--lr", 1e-4)
+    expected = json.loads(cli("evaluate", "run/last", "--tta", "--json").out)["accuracy"]
+    assert log_of("run").endswith(f"Last accuracy with test-time augmentation: {expected:.6f}.\n")
