@@ -45,11 +45,13 @@ def main(argv: list[str]) -> int:
     files = ImageFiles(args.images, model.spec.storage, args.output)
     pictures, heat, notes = [], [], []
     for batch in model.batches(islice(files, args.limit)):
-        predictions = model.objective.predict(model.logits(batch))
+        logits, unknown_scores = model.logits_and_unknown_scores(batch)
+        flags = np.zeros(len(logits), bool) if unknown_scores is None else unknown_scores > 0
         pictures.append(to_pictures(batch.asnumpy(), model.spec.transform))
         heat.append((found := explainer(batch)).heat)
-        for prediction, subject in zip(predictions, found.subjects, strict=True):
-            notes.append(f"{short(model.objective.caption(prediction), 32)}; heat: {short(subject)}")
+        for prediction, is_unknown, subject in zip(model.objective.predict(logits), flags, found.subjects, strict=True):
+            answer = f"{'UNKNOWN, ' * is_unknown}{short(model.objective.caption(prediction), 32)}"
+            notes.append(f"{answer}; heat: {short(subject)}")
     captions = [f"{short(path.name, 50)}\n{note}" for path, note in zip(files.read, notes, strict=True)]
     draw_heat_maps(np.concatenate(pictures), np.concatenate(heat), captions, args.output)
     print(printable(f"Heat maps of {counted(len(captions), 'image')}: {args.output}"))

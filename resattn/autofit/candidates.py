@@ -108,14 +108,16 @@ def extract_maps(backbone: FrozenBackbone, options: FitOptions) -> None:
 
 
 def candidates_on(backbone: FrozenBackbone, images: TrainingImages, options: FitOptions) -> list[Candidate]:
-    """The linear probe comes first."""
+    """The one to beat comes first: the linear probe, unless --init-from brings an attention head."""
     probing = _cross_validation(backbone, images)
     options = options.choosing(probe=probing.penalty).insisting(validate_on=images.dataset.validate_on)
     linear = Candidate(options.insisting(head="linear"), backbone, images, probing)
     if not _tries_attention(backbone, options):
         return [linear]
     has_maps = np.isin(np.arange(len(images.split)), backbone.features.sample_for_maps(images.split))
-    return [linear, replace(linear, options=options.insisting(head="attention"), has_maps=has_maps)]
+    attention = replace(linear, options=options.insisting(head="attention"), has_maps=has_maps)
+    is_inherited = backbone.spec.architecture.has_attention_head and "head" not in options.given
+    return [attention, linear] if is_inherited else [linear, attention]
 
 
 def candidates_on_rival(
@@ -141,6 +143,8 @@ def candidates_on_rival(
 def _tries_attention(backbone: FrozenBackbone, options: FitOptions) -> bool:
     if "head" in options.given:
         return options.given["head"] == "attention"
+    if backbone.spec.architecture.has_attention_head:
+        return True
     if "head" not in backbone.spec.architecture.entry.options or backbone.objective.outputs > _MOST_OUTPUTS:
         return False
     return backbone.features.map_shape[0] >= _FEWEST_POSITIONS

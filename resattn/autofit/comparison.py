@@ -17,6 +17,7 @@ from resattn.data.splits.related import has_many_relatives
 from resattn.plots.tables import as_text
 from resattn.training.probe import weighted
 
+_MARGIN_IN_A_TIE = 0.01  # of the loss; or one flawless model would replace another
 _HEADS = {"linear": "a linear probe", "attention": "an attention head beside a linear probe"}
 
 
@@ -36,14 +37,15 @@ class Comparison:
         return self.choose_on(self._judged)
 
     def choose_on(self, images: np.ndarray) -> Candidate:
-        """In turn, each replaces the best so far if it has a better score and a clearly lower loss."""
+        """In turn, each replaces the best so far if it has no worse a score and a clearly lower loss."""
         best, *others = self._eligible
         if (judged := images & self._judged).sum() < FEWEST_TO_JUDGE:
             return best
         groups = self._images.groups[judged]
         for each in others:
-            is_better = self._deficit(each, judged) < self._deficit(best, judged)
-            if is_better and is_clearly_lower(self._losses(each, judged), self._losses(best, judged), groups):
+            gain = self._deficit(best, judged) - self._deficit(each, judged)
+            losses = self._losses(each, judged) + (0 if gain else _MARGIN_IN_A_TIE)
+            if gain >= 0 and is_clearly_lower(losses, self._losses(best, judged), groups):
                 best = each
         return best
 
@@ -65,26 +67,30 @@ class Comparison:
                 f"Related images: the {count} training images show {scenes} scenes or groups, each kept in one fold"
             )
         if not images.is_held_out.all():
-            lines.append(
-                f"Out-of-fold scores leave out {np.sum(~images.is_held_out)} images that an earlier run has seen"
-            )
+            seen = np.sum(~images.is_held_out)
+            lines.append(f"Out-of-fold scores leave out {seen} images that an earlier run has seen")
         verdict = f"Head: {_HEADS[chosen.head]} with penalty {chosen.probing.penalty:g}"
         if not chosen.is_predictable.all():
             verdict += f"; the attention learns from {chosen.is_predictable.sum()} images, whose maps fit in memory"
-        if not (scored := images.is_held_out & self._is_predicted).any():
-            return [*lines, verdict]
-        on = "" if self._is_predicted.all() else f" on {scored.sum()} images"
-        if len(self._candidates) == 1:
-            return [*lines, f"{verdict}; out of fold{on}, {chosen.score(chosen.logits, scored)}"]
-        return [*lines, f"Out of fold{on}:", *(f"  {row}" for row in self._table(scored).splitlines()), verdict]
+        if len(self._candidates) > 1:
+            return [*lines, *self._table(), verdict]
+        if (scored := images.is_held_out & chosen.is_predicted).any():
+            on = "" if chosen.is_predicted.all() else f" on {scored.sum()} images"
+            verdict += f"; out of fold{on}, {chosen.score(chosen.logits, scored)}"
+        return [*lines, verdict]
 
-    def _table(self, scored: np.ndarray) -> str:
-        rows = []
+    def _table(self) -> list[str]:
+        """On the images that made the choice."""
+        rows, judged = [], self._judged
         for each in self._candidates:
-            score, loss = each.score(each.logits, scored), float(self._losses(each, scored).mean())
-            name, mark = each.backbone.spec.architecture.name, "chosen" if each is self.chosen else ""
-            rows.append([name, each.head, score.value, score.interval_text or "none", loss, mark])
-        return as_text(["backbone", "head", self.chosen.backbone.metric.name, "95% interval", "loss", ""], rows)
+            score, loss = each.score(each.logits, judged), float(self._losses(each, judged).mean())
+            mark = "" if each is not self.chosen else "chosen" if len(self._eligible) > 1 else "as --head says"
+            rows.append([each.backbone.spec.architecture.name, each.head, score.value, score.interval_text, loss, mark])
+        table = as_text(["backbone", "head", self.chosen.backbone.metric.name, "95% interval", "loss", ""], rows)
+        title = f"Out of fold, on {judged.sum()} training images"
+        if not self._images.is_held_out[judged].all():
+            title = f"For the choice alone, on {judged.sum()} training images, including those"
+        return [f"{title}:", *(f"  {row}" for row in table.splitlines())]
 
     def _deficit(self, candidate: Candidate, chosen: np.ndarray) -> float:
         return deficit(candidate.backbone.metric, candidate.logits[chosen], candidate.probing.targets[chosen])

@@ -84,7 +84,7 @@ class FineTuning:
         if "mirror" in self._chosen.options.given:
             return {}
         if keeps := mirroring_keeps_targets(self._chosen):
-            say("Augmentation: mirroring, since left and right say nothing about the targets; see --mirror")
+            say("Augmentation: mirroring, since the features show no sign that left and right matter; see --mirror")
         else:
             say("Augmentation: no mirroring, since left and right help to tell the targets apart; see --mirror")
         return {"mirror": keeps}

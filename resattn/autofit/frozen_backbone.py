@@ -112,11 +112,8 @@ class FrozenBackbone:
         fitting = {"center": "cropped", "squash": "squashed", "border": "scaled and padded"}[transform.crop_mode]
         if transform.shows_whole_image:
             return f"each whole image, {fitting} to {size}"
-        part = (
-            "the centre"
-            if transform.crop_ratio == 1
-            else f"the central {transform.crop_ratio:.0%} of the height and width"
-        )
+        sides = "shorter side" if transform.crop_mode == "center" else "height and width"
+        part = "the centre" if transform.crop_ratio == 1 else f"the central {transform.crop_ratio:.0%} of the {sides}"
         return f"{part} of each image, {fitting} to {size}"
 
     @property

@@ -36,7 +36,7 @@ def mask_reader(model: TrainedModel) -> Callable[[NDArray], list[StageMaps]]:
     by_stage = find_masks(graph, parameter_paths(net), model.spec.transform.size)
     if not by_stage:
         raise EngineError(
-            f"{model.path}: this {model.spec.architecture.name} has no attention masks; Grad-CAM serves any net"
+            f"{model.path}: this {model.spec.architecture.name} has no attention masks; `explain` serves any net"
         )
     network = compile_net(subnet(net, Graph(graph.nodes, [port for stage in by_stage for port in stage[-1]])))
 

@@ -86,12 +86,12 @@ def _lacking(options: Mapping[str, Any], script: str | None) -> str:
 
 
 def _arguments_of_build(architecture: Architecture) -> dict[str, Any]:
+    if architecture.has_attention_head:
+        raise EngineError(f"the exported {_MODEL} has no attention head; export ONNX, or train with --head linear")
     if architecture.model not in TORCH_MODELS:
         other = "timm" if architecture.entry.published else "onnx"
         name = f"your own net, {architecture.model}" if architecture.entry.from_file else architecture.name
         raise EngineError(f"--format torch is for the attention nets, and this is {name}; try --format {other}")
-    if architecture.has_attention_head:
-        raise EngineError(f"the exported {_MODEL} has no attention head; export ONNX, or train with --head linear")
     names = (name for name in architecture.entry.options if name != "head")
     options = {name: OPTIONS[name].default for name in names} | architecture.options
     return {"model": architecture.model, "photo": architecture.photo, **options}

@@ -1,4 +1,4 @@
-"""Predict with the ONNX model beside this file: python THIS_FILE [--heat-maps FOLDER] IMAGE...
+"""Predict with the ONNX model beside this file: python THIS_FILE [--heat-maps FOLDER [--target NAME]] IMAGE...
 
 It needs onnxruntime, NumPy and Pillow 11.3 or later. Each line of output has a file, its class and the probability,
 between tabs, and then `known` or `unknown` if the model has a threshold for images unlike its training images.
@@ -8,6 +8,7 @@ For a model with an attention head, --heat-maps draws where it looked, into new 
 In a program, `Predictor().predict(path)` gives the model's outputs. Images are read as `resattn predict` reads them.
 """
 
+import argparse
 import itertools
 import json
 import os
@@ -43,8 +44,8 @@ class Predictor:
         outputs, others = self._run_on(self._read(path))
         return outputs, bool(others["unknown"]) if "unknown" in others else None
 
-    def heat_map(self, path: str | Path) -> Image.Image:
-        """What the net saw, in grey, and red where its attention head looked for the highest output."""
+    def heat_map(self, path: str | Path, target: str | None = None) -> Image.Image:
+        """What the net saw, in grey, and red where its attention head looked for `target` or the highest output."""
         image, view = self._read(path), self.attention_view
         outputs, others = self._run_on(image)
         sides, seen = np.array(image.size), np.array(view["size"][::-1])
@@ -52,7 +53,8 @@ class Predictor:
         scales = {"squash": scales, "border": scales.min(), "center": scales.max()}[view["crop_mode"]]
         start = (sides - seen / scales) / 2
         grey = image.convert("L").crop(np.rint([*start, *(sides - start)]).astype(int).tolist())
-        attention = others["attention"][0 if self.objective["kind"] == "numbers" else outputs.argmax()]
+        first = 0 if self.objective["kind"] == "numbers" else outputs.argmax()
+        attention = others["attention"][first if target is None or len(outputs) == 1 else self.classes.index(target)]
         heat = Image.fromarray((180 * attention / attention.max()).astype(np.uint8))
         red = Image.new("RGB", grey.size, "red")
         return Image.composite(red, grey.convert("RGB"), heat.resize(grey.size, Image.Resampling.BILINEAR))
@@ -119,23 +121,27 @@ def _save_as_new_file(image: Image.Image, folder: Path, stem: str) -> None:
         image.save(file, "PNG")
 
 
-def main(files: list[str]) -> int:
-    folder = None
-    if "--heat-maps" in files[:-1]:
-        at = files.index("--heat-maps")
-        folder, files = Path(files[at + 1]), files[:at] + files[at + 2 :]
-    if not files or files[0] in ("-h", "--help"):
-        print(__doc__)
-        return 0 if files else 2
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="+", metavar="IMAGE")
+    parser.add_argument("--heat-maps", type=Path, metavar="FOLDER")
+    parser.add_argument("--target", metavar="NAME", help="the class, tag or quantity to draw")
+    given = parser.parse_intermixed_args(arguments)
+    if (folder := given.heat_maps) is None and given.target is not None:
+        parser.error("--target needs --heat-maps")
+    if folder and folder.is_file():
+        parser.error(f"--heat-maps takes a folder, and {folder} is a file")
     try:
         predictor = Predictor()
         if folder and not predictor.attention_view:
             raise DataError("this model has no attention head, so --heat-maps has nothing to draw")
+        if given.target is not None and given.target not in predictor.classes:
+            raise DataError(f"this model has no output {given.target!r}")
     except DataError as error:
         print(f"{MODEL}: {error}", file=sys.stderr)
         return 2
     status = 0
-    for file in files:
+    for file in given.files:
         try:
             outputs, unknown = predictor.run(file)
         except DataError as error:
@@ -149,7 +155,7 @@ def main(files: list[str]) -> int:
         print(_escaped(file), _escaped(names), values, *flag, sep="\t")
         try:
             if folder:
-                _save_as_new_file(predictor.heat_map(file), folder, Path(file).stem)
+                _save_as_new_file(predictor.heat_map(file, given.target), folder, Path(file).stem)
         except OSError as error:
             print(f"{_escaped(str(error.filename or folder))}: {error.strerror}", file=sys.stderr)
             return 2

@@ -27,7 +27,7 @@ from resattn.training.feature_cache import FeatureCache
 
 _BATCH = {"cpu": 8, "gpu": 64}
 _BYTES_OF_MAPS_IN_MEMORY, _BYTES_OF_MAPS_ON_DISK = 2**30, 2**31  # the second for all sets and backbones together
-_MAPS_READ_AT_A_TIME = 256
+_MAPS_AT_A_TIME = 256
 
 
 @dataclass
@@ -67,8 +67,8 @@ class Features:
         for at, key in enumerate(keys):
             places.setdefault(self._name.encode() + key, []).append(at)
         named = list(places)
-        for start in range(0, len(named), _MAPS_READ_AT_A_TIME):
-            for key, row in self._map_cache.read(named[start : start + _MAPS_READ_AT_A_TIME]).items():
+        for start in range(0, len(named), _MAPS_AT_A_TIME):
+            for key, row in self._map_cache.read(named[start : start + _MAPS_AT_A_TIME]).items():
                 maps[places.pop(key)] = row.reshape(self.map_shape)
         for positions, images in self._batches(split, [ats[0] for ats in places.values()]):
             outputs = forward(self._network_with_maps, Batch((images,), ()), self._dtype)
@@ -79,6 +79,11 @@ class Features:
             for key, row in rows.items():
                 maps[places[key]] = row
         return maps
+
+    def maps_in_parts(self, split: Split) -> Iterator[np.ndarray]:
+        """For a split of any size."""
+        for start in range(0, len(split), _MAPS_AT_A_TIME):
+            yield self.maps_of(split.subset(np.arange(start, min(start + _MAPS_AT_A_TIME, len(split)))))
 
     def sample_for_maps(self, split: Split) -> np.ndarray:
         """The positions of as many images as have room for their maps. A part of the split gets mostly the same."""

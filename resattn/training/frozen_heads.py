@@ -11,8 +11,6 @@ from resattn.training.attention_probe import AttentionWeights
 from resattn.training.features import Features
 from resattn.training.probe import Head, dense_head
 
-_MAPS_AT_A_TIME = 128
-
 
 @dataclass(frozen=True)
 class FrozenHeads:
@@ -34,8 +32,7 @@ class FrozenHeads:
     def logits(self, features: Features, split: Split) -> np.ndarray:
         if not self.attention:
             return self.linear(features.of(split))
-        parts = np.split(np.arange(len(split)), range(_MAPS_AT_A_TIME, len(split), _MAPS_AT_A_TIME))
-        attended = np.concatenate([self.attention(features.maps_of(split.subset(part))) for part in parts])
+        attended = np.concatenate(list(map(self.attention, features.maps_in_parts(split))))
         return blend(self.linear(features.of(split)), attended)  # the maps' pass has cached the features too
 
 

@@ -40,9 +40,9 @@ class Probe:
         self._centre = features.mean(axis=0) * has_bias
         centred = features - self._centre
         with threadpool_limits(1, "blas"):  # the same bits with any number of cores
-            variances, axes = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(centred))
-            scale, used = variances.mean() or 1.0, variances > 1e-7 * variances[-1]
-            self._variances, self._axes = variances[used] / scale, (axes[:, used] / scale**0.5).astype(np.float32)
+            variances, axes = _principal_axes(centred)
+            scale = variances.sum() / features.shape[1] or 1.0
+            self._variances, self._axes = variances / scale, (axes / scale**0.5).astype(np.float32)
             self._points = np.column_stack([centred @ self._axes, np.full(len(centred), has_bias, np.float32)])
         self._solution = np.zeros((self._points.shape[1], objective.outputs))
 
@@ -70,6 +70,16 @@ class Probe:
         """The mean over the images, and its gradient by the weights."""
         losses, slopes = self._objective.losses_and_gradients(self._points @ weights, self._targets)
         return losses.mean(dtype=np.float64), self._points.T @ slopes / len(losses)
+
+
+def _principal_axes(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variances that are not 0, and their axes as columns. Few points need only their own Gram matrix."""
+    count, are_few = len(points), len(points) < points.shape[1]
+    products = points @ points.T if are_few else points.T @ points
+    variances, axes = np.linalg.eigh(products.astype(np.float64) / count)
+    used = variances > 1e-7 * variances[-1]
+    variances, axes = variances[used], axes[:, used]
+    return variances, points.T @ axes / np.sqrt(count * variances) if are_few else axes
 
 
 def weighted(targets: np.ndarray, class_weights: np.ndarray | None) -> np.ndarray:

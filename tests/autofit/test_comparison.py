@@ -56,6 +56,18 @@ def test_the_first_is_kept_beside_an_equal_one(random):
     assert Comparison(found, None).chosen is found[0]
 
 
+@pytest.mark.parametrize(("mistakes", "chosen"), [(0, 0), (30, 1)])
+def test_at_the_same_score_only_a_much_lower_loss_wins(random, mistakes, chosen):
+    """The second is less sure where both are wrong."""
+    found = candidates(random, 300, *[lambda labels: np.zeros((300, 1))] * 2)
+    right = np.eye(2)[found[0].probing.labels]
+    found[0].logits[:] = right * random.uniform(1, 3, (300, 1))
+    found[1].logits[:] = 2 * right
+    for each, certainty in zip(found, (3, 0.1), strict=True):
+        each.logits[:mistakes] = -certainty * right[:mistakes]
+    assert Comparison(found, None).chosen is found[chosen]
+
+
 def test_no_image_is_scored_by_a_candidate_that_it_helped_to_choose(random):
     """The second is perfect on one fifth of the groups, and the same as the first elsewhere."""
     first, second = candidates(random, 300, *[lambda labels: np.zeros((300, 1))] * 2)

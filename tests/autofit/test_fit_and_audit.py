@@ -49,8 +49,9 @@ def backbone(tmp_path_factory):
     return folder / "r"
 
 
-def test_the_probe_is_scikit_learns_logistic_and_ridge_regression(random):
-    features = (random.normal(size=(80, 6)) @ random.normal(size=(6, 6)) * 5 + 20).astype(np.float32)
+@pytest.mark.parametrize("width", [6, 120])
+def test_the_probe_is_scikit_learns_logistic_and_ridge_regression(random, width):
+    features = (random.normal(size=(80, width)) @ random.normal(size=(width, width)) * 5 + 20).astype(np.float32)
     scaled = (features - features.mean(0)) / features.var(0).mean() ** 0.5
     labels = (scaled[:, :3] + random.normal(size=(80, 3))).argmax(1)
     ours = Probe(features, ABC.targets(labels), ABC, has_bias=True).fit(0.02)(features)

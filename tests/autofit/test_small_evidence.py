@@ -1,6 +1,7 @@
 """The attention head from `fit` to its exports, on images whose class is a dot among clutter."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -142,6 +143,9 @@ def test_the_exported_script_draws_the_map_and_replaces_no_file(world, files):
         red, green, _ = np.asarray(Image.open(f"maps/{file.stem}-heat.png"), int).transpose(2, 0, 1)
         hits.append(np.abs(np.unravel_index((red - green).argmax(), red.shape) - place_of(file)).max() <= 6)
     assert np.mean(hits) > 0.7
+    predictor = runpy.run_path("m_predict.py")["Predictor"]()
+    own, other = (np.asarray(predictor.heat_map(chosen[0], name)) for name in ("blue", "red"))
+    assert np.array_equal(own, Image.open(f"maps/{chosen[0].stem}-heat.png")) and not np.array_equal(own, other)
 
 
 @pytest.mark.parametrize("format", ["torch", "safetensors"])
@@ -158,7 +162,7 @@ def test_timm_refuses_the_head_and_names_the_remedy(cli, refusal, shapes):
 def test_only_the_maps_that_fit_are_held(fit, monkeypatch):
     monkeypatch.setattr("resattn.training.features._BYTES_OF_MAPS_IN_MEMORY", 60 * 8 * 8 * 64 * 4)
     printed = fit("--head", "attention", "--folds", 2)
-    assert "Out of fold on 60 images:" in printed and "the attention learns from 60 images" in printed
+    assert "Out of fold, on 60 training images:" in printed and "the attention learns from 60 images" in printed
     assert "2-fold cross-validation on 60 training images" in printed
 
 
@@ -184,6 +188,30 @@ def test_fine_tuning_does_not_mirror_classes_into_each_other(fit, random):
         )
     assert "Augmentation: no mirroring" in fit("--steps", 1, "--head", "linear", source="ramps")
     assert "Augmentation" not in fit("--steps", 1, "--head", "linear", "--mirror", 1, source="ramps")
+
+
+@pytest.mark.learns
+def test_fine_tuning_does_not_mirror_where_the_side_is_the_class(fit, world):
+    for file in world.glob("dots/train/*/*"):
+        if abs((column := place_of(file)[1]) - 16) > 4:
+            Path("sides", str(column // 16)).mkdir(parents=True, exist_ok=True)
+            Path("sides", str(column // 16), file.name).write_bytes(file.read_bytes())
+    assert "Augmentation: no mirroring" in fit("--steps", 1, "--head", "linear", source="sides")
+
+
+def test_init_from_keeps_its_head_and_says_that_the_table_is_not_held_out(cli, world):
+    printed = cli("fit", world / "dots", "--init-from", world / "fitted", *WEAK_PROBE).out
+    assert "For the choice alone, on 150 training images" in printed and "Head: an attention head" in printed
+
+
+def test_explain_marks_an_unknown_image(cli, world, files, monkeypatch):
+    drawn = []
+    monkeypatch.setattr("resattn.plots.pictures.draw_heat_maps", lambda *arguments: drawn.extend(arguments[2]))
+    Image.new("RGB", (SIDE, SIDE), "yellow").save("odd.png")
+    chosen = ["odd.png", *files[:8]]
+    cli("explain", world / "fitted", *chosen)
+    assert ["UNKNOWN" in caption for caption in drawn] == resattn.load(world / "fitted").unknown(chosen).tolist()
+    assert "UNKNOWN" in drawn[0]
 
 
 @needs_same_bits
