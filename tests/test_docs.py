@@ -14,6 +14,7 @@ from resattn.tools.__main__ import VERBS, run
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 FLAGS_OF_OTHER_PROGRAMS = {
+    "--heat-maps",  # the exported script
     *("--no-deps", "--system-site-packages", "--shm-size"),  # pip, venv and Docker
     *("--nodes", "--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "--exclusive"),  # Slurm
     "--nproc-per-node",  # torchrun

@@ -15,7 +15,9 @@ _BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 32, 20, 250, 600
 _STEP, _LARGEST_RATE = 2.7, 0.05  # the learning rate is the first over the channels, since Adam moves them all alike
 _PENALTY = 0.01
 _BIAS_SPEED = 10  # it must offset the highest of many scores, which all the weights move together
-_DROPOUT = 0.5  # of an image's channels, at all its positions alike
+# Of an image's channels, at all its positions alike. It shrinks the outputs, which only calibration undoes.
+_DROPOUT, _DROPOUT_FOR_VALUES = 0.5, 0.2
+_BATCHES_FOR_THE_SHIFT = 32
 _SMALLEST_DEVIATION = 1e-2  # below it, a channel's variation is mostly the rounding of the cached maps
 
 
@@ -41,6 +43,7 @@ class AttentionProbe:
 
     def __init__(self, maps: np.ndarray, objective: Criterion, seed: int) -> None:
         self._maps, self._objective, self._seed = maps, objective, seed
+        self._gives_values = objective.quantity == "value"
         self._mean = maps.mean(axis=1).mean(axis=0)
         maps -= self._mean
         variance = np.einsum("npc,npc->nc", maps, maps).mean(axis=0) / maps.shape[1]
@@ -56,8 +59,7 @@ class AttentionProbe:
         weights, mean, square = np.zeros((3, self._objective.outputs, channels + 1), np.float32)  # the bias is last
         with threadpool_limits(1, "blas"), progress(title, steps, unit="steps") as bar:  # the same bits on any cores
             for step, batch in enumerate(order[: steps * _BATCH].reshape(steps, _BATCH), 1):
-                kept = (random.random((_BATCH, 1, channels)) >= _DROPOUT).astype(np.float32) / (1 - _DROPOUT)
-                gradient = self.gradient(weights, rows[batch], targets[batch], kept)
+                gradient = self.gradient(weights, rows[batch], targets[batch], self._dropout(random))
                 gradient[:, :-1] += _PENALTY * weights[:, :-1]
                 mean += 0.1 * (gradient - mean)
                 square += 0.001 * (gradient * gradient - square)
@@ -65,6 +67,9 @@ class AttentionProbe:
                 direction[:, -1] *= _BIAS_SPEED
                 weights -= rate * (1 - (step - 1) / steps) * direction
                 bar.update()
+            if self._gives_values:
+                sample = rows[order[: _BATCH * _BATCHES_FOR_THE_SHIFT]]
+                weights[:, -1] += self._lift_by_dropout(weights[:, :-1], sample, random)
         return AttentionWeights(self._scale, -self._mean * self._scale, weights[:, :-1], weights[:, -1] / 2)
 
     def predict(self, fitted: AttentionWeights, rows: np.ndarray) -> np.ndarray:
@@ -83,6 +88,18 @@ class AttentionProbe:
         slopes = self._objective.losses_and_gradients(logits, targets)[1] / len(rows)
         by_scores = slopes[..., None] * (1 / maps.shape[1] + attention * (1 + scores - attended[..., None]))
         return np.column_stack([((by_scores @ maps) * kept).sum(axis=0), slopes.sum(axis=0)])
+
+    def _lift_by_dropout(self, weight: np.ndarray, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Noise raises the highest scores, so without it the outputs would be too low by this much."""
+        lifts, no_bias = [], np.zeros(len(weight), np.float32)
+        for maps in (self._maps[batch] for batch in rows.reshape(-1, _BATCH)):
+            noisy = weight * self._dropout(random)
+            lifts.append(_logits(maps, noisy, no_bias) - _logits(maps, weight, no_bias))
+        return np.concatenate(lifts).mean(axis=0)
+
+    def _dropout(self, random: np.random.Generator) -> np.ndarray:
+        rate = _DROPOUT_FOR_VALUES if self._gives_values else _DROPOUT
+        return (random.random((_BATCH, 1, self._maps.shape[2])) >= rate).astype(np.float32) / (1 - rate)
 
 
 def _logits(maps: np.ndarray, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:

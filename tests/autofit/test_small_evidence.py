@@ -48,7 +48,8 @@ def world(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("resattn.training.features.cache_folder", lambda: folder / "cache")
         places = {"data": folder / "other", "save_dir": folder / "backbone", "log_dir": folder}
-        resattn.train(model="attention_pointer", width=1, masks=False, steps=1, lr=1e-6, batch_size=8, **places)
+        net = {"model": "attention_pointer", "masks": False, "identity_init": True}  # so a position sees few pixels
+        resattn.train(**net, steps=1, lr=1e-6, batch_size=8, **places)
         flags = *WEAK_PROBE, "--init-from", folder / "backbone", "--save-dir", folder / "fitted", "--log-dir", folder
         assert run("fit", list(map(str, [folder / "dots", *flags]))) == 0
         yield folder
@@ -69,7 +70,7 @@ def files(world):
 @pytest.mark.learns
 def test_fit_chooses_attention_where_the_linear_probe_misses_the_evidence(fit, world):
     rows = {line.split()[1]: line.split() for line in fit("--folds", 2).splitlines() if "attention_pointer  " in line}
-    assert float(rows["attention"][2]) > float(rows["linear"][2]) + 0.15 and rows["attention"][-1] == "chosen"
+    assert float(rows["attention"][-2]) < float(rows["linear"][-1]) / 4 and rows["attention"][-1] == "chosen"
     assert outcome("runs/dots")["last"] == outcome(world / "fitted")["last"]  # from cached maps, this time
     scored = resattn.load("runs/dots").evaluate()
     assert scored.score.value > 0.9 and scored.unknown.mean() < 0.2

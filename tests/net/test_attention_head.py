@@ -82,6 +82,14 @@ def test_the_block_gives_what_the_probe_has_learnt(random):
     np.testing.assert_allclose(head_with(fitted)(mx.nd.array(maps)).asnumpy(), probe.predict(fitted, rows), atol=1e-4)
 
 
+def test_dropout_leaves_no_offset_in_real_numbers(random):
+    maps, rows = random.normal(size=(200, 196, 16)), np.arange(200)
+    values = random.normal(0, 3, (200, 3)).astype(np.float32)
+    maps[:, :, :12] += 0.05 * np.repeat(values, 4, axis=1)[:, None]
+    probe = AttentionProbe(maps.astype(np.float32), OBJECTIVES[2], 0)
+    assert np.abs((probe.predict(probe.fit(rows, values), rows) - values).mean(axis=0)).max() < 0.25
+
+
 @pytest.mark.parametrize(
     ("model", "grid", "channels"),
     [
