@@ -32,8 +32,6 @@ ON_REQUEST = (
     "memory",
     "drill",
     "accurate",
-    "products",
-    "rounding",
     "longtail",
     "probe",
     "unknown",

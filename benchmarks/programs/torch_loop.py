@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,8 +16,8 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def training(net: nn.Module, args: argparse.Namespace) -> Callable[[], object]:
-    """Fed from memory: Nesterov's SGD for Attention-56, and AdamW for fine-tuning."""
-    if args.model == "attention":
+    """Fed from memory: Nesterov's SGD for our own nets, and AdamW for fine-tuning."""
+    if args.architecture is not None:
         side, classes, optimizer = 32, 10, build_optimizer(net, momentum=0.9, weight_decay=1e-4, no_wd=False)
         set_learning_rate(optimizer, 1e-3)
     else:
@@ -43,8 +44,8 @@ def predicting(net: nn.Module, args: argparse.Namespace) -> Callable[[], None]:
 
 
 def build(args: argparse.Namespace) -> nn.Module:
-    if args.model == "attention":
-        return build_attention_net("attention")
+    if args.architecture is not None:
+        return build_attention_net(args.model, **args.architecture)
     import timm
 
     return timm.create_model(args.model, num_classes=1000 if args.photos else 2)
@@ -52,7 +53,8 @@ def build(args: argparse.Namespace) -> nn.Module:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="attention, or one of timm's")
+    parser.add_argument("model", help="one of timm's, or with --architecture one of ours")
+    parser.add_argument("--architecture", type=json.loads, help="the keywords for the exported `build`")
     parser.add_argument("--photos", type=Path, help="predict for these class folders at each step")
     for flag, default in ("--batch", 32), ("--period", 1), ("--bfloat16", 0), ("--compile", 0):
         parser.add_argument(flag, type=int, default=default)
