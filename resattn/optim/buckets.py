@@ -7,6 +7,7 @@ so are its weights. On a CPU those are copies, because oneDNN rearranges a weigh
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 
 import mxnet as mx
 import numpy as np
@@ -38,10 +39,10 @@ class Bucket:
         self.weights[:] = initial_weights
         if on_gpu:
             flat = self.weights.astype(dtype, copy=False)
-            self._copies = [] if flat is self.weights else [(self.weights, flat)]
+            self._copy = None if flat is self.weights else partial(copy_into, self.weights, flat)
             net_arrays = self.views(flat)
         else:
-            self._copies = list(zip(self.views(self.weights), net_arrays, strict=True))
+            self._copy = _copier(self.views(self.weights), net_arrays)
         direct = dtype == np.float32 and not accumulates
         self._batch_gradient = self.gradient if direct else mx.nd.zeros(size, device, dtype)
         for member, weights, gradient in zip(
@@ -73,8 +74,15 @@ class Bucket:
 
     def copy_to_net(self) -> None:
         """Bring the net up to date with `weights`."""
-        for source, target in self._copies:
-            copy_into(source, target)
+        if self._copy:
+            self._copy()
+
+
+def _copier(sources: list[NDArray], targets: list[NDArray]) -> "partial[None]":
+    """One call for all the arrays, since a call from Python costs more than copying a small layer's weights."""
+    convert = mx.sym.identity if targets[0].dtype == np.float32 else partial(mx.sym.cast, dtype=targets[0].dtype)
+    graph = mx.sym.Group([convert(mx.sym.var(f"source{at}")) for at in range(len(sources))])
+    return partial(mx.nd.CachedOp(graph), *sources, out=targets)
 
 
 def make_buckets(

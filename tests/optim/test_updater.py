@@ -131,6 +131,17 @@ def test_stored_state_does_not_depend_on_the_buckets(monkeypatch):
     np.testing.assert_equal(second.shared_state(), first.shared_state())
 
 
+def test_an_update_reaches_filters_that_onednn_has_rearranged():
+    net, x = nn.Conv2D(32, 3, in_channels=32), mx.nd.random.normal(shape=(2, 32, 5, 5))
+    net.initialize()
+    updater, before = Updater(net, Settings(momentum=0, weight_decay=0), Cluster(mx.cpu())), flat(net)
+    feed(net, updater, x.asnumpy())
+    gradient = np.concatenate([net.weight.grad().asnumpy().ravel(), net.bias.grad().asnumpy()])
+    net(x).wait_to_read()  # in predicting, it lays the filters out in place
+    step(updater, 0.1)
+    np.testing.assert_allclose(flat(net), before - 0.1 * gradient, atol=1e-6)
+
+
 def test_layer_decay_slows_each_layer_with_its_batchnorm():
     def moves(decay):
         mx.random.seed(0)
