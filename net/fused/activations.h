@@ -9,67 +9,109 @@
 
 namespace fused {
 
-// e^x as 2^n e^rest, to a few parts in 10^7. A call to libm would cost more than the rest of its loop.
-inline float Exp(float x) {
-  x = x < -40 ? -40 : x > 40 ? 40 : x;  // or products would reach the slow denormal numbers
-  const float rounder = 0x1.8p23f, shifted = x * 1.44269504f + rounder;  // leaves n in the lowest bits
-  const float rest = x - (shifted - rounder) * 0.693147181f;
-  const float series =
-      1 +
-      rest * (1 + rest * (1 / 2.f + rest * (1 / 6.f + rest * (1 / 24.f + rest * (1 / 120.f + rest * (1 / 720.f))))));
-  return series * BitCast<float>((BitCast<unsigned>(shifted) + 127) << 23);
+// 2^x as 2^n 2^rest, to two parts in 10^7, for an x between -120 and 120. A call to libm would cost more than the rest
+// of its loop. The polynomials here are minimax fits.
+template <class T>
+FUSED_INLINE inline T Exp2(T x) {
+  using Bits = std::conditional_t<sizeof(T) == 4, unsigned, Words>;
+  const float rounder = 0x1.8p23f + 127;
+  const T shifted = x + rounder, rest = x - (shifted - rounder);  // the lowest bits of `shifted` are 2^n's exponent
+  const T power =
+      1 + rest * (0.693146978f +
+                  rest * (0.24022242f + rest * (0.0555073377f + rest * (0.00967152039f + rest * 0.00132647461f))));
+  return power * BitCast<T>(BitCast<Bits>(shifted) << 23);
 }
 
-inline float Sigmoid(float x) { return 1 / (1 + Exp(-x)); }
+template <class T>
+FUSED_INLINE inline T Exp(T x) {
+  x = x < -40 ? -40 : x;  // or products would reach the slow denormal numbers
+  return Exp2((x > 40 ? 40 : x) * 1.44269504f);
+}
 
-// Value(x), and Back(x, dy) for the gradient of x. Each passes a NaN on.
+template <class T>
+FUSED_INLINE inline T Sigmoid(T x) {
+  return 1 / (1 + Exp(-x));
+}
+
+// Value(x) of a number or a vector, and Back(x, dy) for the gradient of x. Each passes a NaN on.
 struct Identity {
-  static float Value(float x) { return x; }
-  static float Back(float, float dy) { return dy; }
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return x;
+  }
+  FUSED_INLINE static Vector Back(Vector, Vector dy) { return dy; }
 };
 struct Relu {
-  static float Value(float x) { return x < 0 ? 0 : x; }
-  static float Back(float x, float dy) { return x > 0 ? dy : 0; }
-};
-struct Gelu {
-  static float Density(float x) { return 0.39894228f * Exp(-0.5f * x * x); }
-  // The normal distribution function, to 1e-7 (Abramowitz and Stegun, 26.2.17).
-  static float Cdf(float x, float density) {
-    const float t = 1 / (1 + 0.2316419f * std::abs(x));
-    const float tail =
-        density * t * (0.31938153f + t * (-0.35656378f + t * (1.7814779f + t * (-1.8212560f + t * 1.3302744f))));
-    return x < 0 ? tail : 1 - tail;
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return x < 0 ? 0 : x;
   }
-  static float Value(float x) { return x * Cdf(x, Density(x)); }
-  static float Back(float x, float dy) {
-    const float density = Density(x);
-    return dy * (Cdf(x, density) + x * density);
+  FUSED_INLINE static Vector Back(Vector x, Vector dy) { return x > 0 ? dy : 0; }
+};
+// relu(x) - |x| Q(|x|), to 2e-7, where Q is the normal distribution's tail. Its logarithm is nearly a polynomial.
+struct Gelu {
+  static constexpr float kLog2OfTail[] = {-0.999999464f,  -1.15113282f,     -0.458992392f,  -0.0531075373f,
+                                          0.00788043905f, -0.000707477622f, 2.59650751e-05f};
+
+  template <class T>
+  FUSED_INLINE static T Distance(T x) {
+    const T distance = x < 0 ? -x : x;
+    return distance > 6 ? 6 : distance;  // the tail is 1e-9 there
+  }
+  template <class T>
+  FUSED_INLINE static T Tail(T t) {
+    constexpr auto& c = kLog2OfTail;
+    return Exp2(c[0] + t * (c[1] + t * (c[2] + t * (c[3] + t * (c[4] + t * (c[5] + t * c[6]))))));
+  }
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return Relu::Value(x) - Distance(x) * Tail(Distance(x));
+  }
+  FUSED_INLINE static Vector Back(Vector x, Vector dy) {
+    constexpr auto& c = kLog2OfTail;
+    const Vector t = Distance(x);
+    const Vector slope = c[1] + t * (2 * c[2] + t * (3 * c[3] + t * (4 * c[4] + t * (5 * c[5] + t * (6 * c[6])))));
+    const Vector below_zero = Tail(t) * (1 + 0.693147181f * t * slope);
+    return dy * (x < 0 ? below_zero : 1 - below_zero);
   }
 };
 struct Relu6 {
-  static float Value(float x) { return x < 0 ? 0 : x > 6 ? 6 : x; }
-  static float Back(float x, float dy) { return x < 0 ? 0 : x > 6 ? 0 : dy; }
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return x < 0 ? 0 : x > 6 ? 6 : x;
+  }
+  FUSED_INLINE static Vector Back(Vector x, Vector dy) { return x < 0 ? 0 : x > 6 ? 0 : dy; }
 };
 struct Swish {
-  static float Value(float x) { return x * Sigmoid(x); }
-  static float Back(float x, float dy) {
-    const float soft = Sigmoid(x);
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return x * Sigmoid(x);
+  }
+  FUSED_INLINE static Vector Back(Vector x, Vector dy) {
+    const Vector soft = Sigmoid(x);
     return dy * soft * (1 + x * (1 - soft));
   }
 };
 struct HardSwish {
-  static float Value(float x) { return x * Relu6::Value(x + 3) * (1 / 6.f); }
-  static float Back(float x, float dy) { return x <= -3 ? 0 : x >= 3 ? dy : dy * (x * (1 / 3.f) + 0.5f); }
+  template <class T>
+  FUSED_INLINE static T Value(T x) {
+    return x * Relu6::Value(x + 3) * (1 / 6.f);
+  }
+  FUSED_INLINE static Vector Back(Vector x, Vector dy) {
+    return x <= -3 ? 0 : x >= 3 ? dy : dy * (x * (1 / 3.f) + 0.5f);
+  }
 };
 
 using Activation = std::variant<Identity, Relu, Relu6, Gelu, Swish, HardSwish>;
 
-inline void Activate(const Activation& activation, float* values, long size) {
-  const auto run = [=](auto function) {
+// values = activation(values + residual), where there is one. Both are [size].
+inline void Activate(const Activation& activation, float* values, const float* residual, long size) {
+  const auto run = [=](auto function, auto adds) {
 #pragma omp simd simdlen(4 * kLanes)  // GELU is a long chain, so several vectors must be under way
-    for (long i = 0; i < size; ++i) values[i] = function.Value(values[i]);
+    for (long i = 0; i < size; ++i) values[i] = function.Value(adds ? values[i] + residual[i] : values[i]);
   };
-  std::visit(run, activation);
+  std::visit([=](auto function) { residual ? run(function, std::true_type{}) : run(function, std::false_type{}); },
+             activation);
 }
 
 inline Activation ActivationNamed(const std::string& name) {

@@ -13,33 +13,42 @@ class BatchNorm {
   BatchNorm(long channels, Activation activation)
       : channels_(channels),
         activation_(activation),
-        zeros_(channels),
+        mean_(Period(channels)),
+        beta_(mean_),
+        scale_(mean_.size(), 1),
         inverse_std_(channels, 1),
-        scale_(inverse_std_),
         sums_(channels) {}
 
   // moments: [2, channels]; gamma, which may be null, and beta: [channels]
   void Normalise(const float* moments, float eps, const float* gamma, const float* beta) {
-    mean_ = moments, beta_ = beta;
     for (long c = 0; c < channels_; ++c) {
       inverse_std_[c] = 1 / std::sqrt(moments[channels_ + c] + eps);
       scale_[c] = inverse_std_[c] * (gamma ? gamma[c] : 1);
     }
+    mean_ = Repeated(moments, channels_), beta_ = Repeated(beta, channels_),
+    scale_ = Repeated(scale_.data(), channels_);
   }
 
-  // The residual may be null.
-  void Forward(const float* x, const float* residual, long count, float* y) const {
-    ForEachSum(x, residual, count,
-               [=](auto activation, long at, long, float, float sum) { y[at] = activation.Value(sum); });
+  // The residual may be absent.
+  void Forward(const Run x, const Run residual, long count, const Run y) const {
+    ForEachSum(x, residual, count, [=](auto activation, long, auto down) FUSED_INLINE {
+      down([&](long at, long lanes, Vector, Vector sum) FUSED_INLINE { y.Store(at, activation.Value(sum), lanes); });
+    });
   }
 
-  // dresidual may be null, and dx may be dy.
-  void Backward(const float* x, const float* residual, long count, const float* dy, float* dx, float* dresidual) {
-    sums_.AddRun(count, [&, scale = scale_.data(), dsum = dresidual ? dresidual : dx](float* plain, float* weighted) {
-      ForEachSum(x, residual, count, [=](auto activation, long at, long c, float centred, float sum) {
-        const float gradient = activation.Back(sum, dy[at]);
-        dsum[at] = gradient, dx[at] = gradient * scale[c];
-        plain[c] += gradient, weighted[c] += gradient * centred;
+  // dresidual may be absent, and dx may be dy.
+  void Backward(const Run x, const Run residual, long count, const Run dy, const Run dx, const Run dresidual) {
+    sums_.AddRun(count, [&, scales = scale_.data()](float* plain_sums, float* weighted_sums) {
+      ForEachSum(x, residual, count, [=](auto activation, long c, auto down) FUSED_INLINE {
+        const Vector scale = At(scales + c);
+        Vector plain = {}, weighted = {};
+        down([&](long at, long lanes, Vector centred, Vector sum) FUSED_INLINE {
+          const Vector gradient = activation.Back(sum, dy.Load(at, lanes));
+          if (dresidual.data) dresidual.Store(at, gradient, lanes);
+          dx.Store(at, gradient * scale, lanes);
+          plain += gradient, weighted += gradient * centred;
+        });
+        At(plain_sums + c) += plain, At(weighted_sums + c) += weighted;
       });
     });
   }
@@ -56,33 +65,30 @@ class BatchNorm {
   }
 
  private:
-  const float* OrZeros(const float* values) const { return values ? values : zeros_.data(); }
-
-  // visit(activation, offset in the run, channel, x - mean, what the activation is given)
+  // As ForEachColumn, with visit(activation, offset in the period, down), and then
+  // each(offset in the run, lanes, x - mean, what the activation is given).
   template <class Visit>
-  __attribute__((noinline)) void ForEachSum(const float* x, const float* residual, long count,
-                                            const Visit visit) const {
-    const float *mean = OrZeros(mean_), *scale = scale_.data(), *beta = OrZeros(beta_);
-    const long channels = channels_;
-    const auto run = [=](auto activation, auto has_residual) {
-      for (long at = 0; at < count * channels; at += channels) {
-#pragma omp simd
-        for (long c = 0; c < channels; ++c) {
-          const float centred = x[at + c] - mean[c], normalised = centred * scale[c] + beta[c];
-          visit(activation, at + c, c, centred, has_residual ? normalised + residual[at + c] : normalised);
-        }
-      }
+  void ForEachSum(const Run x, const Run residual, long count, const Visit visit) const {
+    const float *means = mean_.data(), *scales = scale_.data(), *betas = beta_.data();
+    const auto run = [&](auto activation) {
+      ForEachColumn(count * channels_, mean_.size(), [=](long c, auto down) FUSED_INLINE {
+        const Vector mean = At(means + c), scale = At(scales + c), beta = At(betas + c);
+        visit(activation, c, [&](auto each) FUSED_INLINE {
+          down([&](long at, long lanes) FUSED_INLINE {
+            const Vector centred = x.Load(at, lanes) - mean, normalised = centred * scale + beta;
+            each(at, lanes, centred, residual.data ? normalised + residual.Load(at, lanes) : normalised);
+          });
+        });
+      });
     };
-    std::visit(
-        [=](auto activation) { residual ? run(activation, std::true_type{}) : run(activation, std::false_type{}); },
-        activation_);
+    std::visit(run, activation_);
   }
 
   const long channels_;
   const Activation activation_;
-  std::vector<float> zeros_, inverse_std_, scale_;  // each [channels]
-  const float *mean_ = nullptr, *beta_ = nullptr;
-  ChannelSums sums_;  // of the gradient before the activation, and of its product with x - mean
+  std::vector<float> mean_, beta_, scale_;  // each [Period(channels)]
+  std::vector<float> inverse_std_;          // [channels]
+  ChannelSums sums_;                        // of the gradient before the activation, and of its product with x - mean
 };
 
 }  // namespace fused

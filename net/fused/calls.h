@@ -12,7 +12,11 @@
 
 namespace fused {
 
-using Attributes = std::map<std::string, std::string, std::less<>>;
+struct Attribute {
+  std::string name, text;
+  double number;  // 0 unless the text is one
+};
+using Attributes = std::vector<Attribute>;
 using Given = std::unordered_map<std::string, std::string>;
 using Shape = std::vector<unsigned>;
 using Tensor = mxnet::ext::MXTensor;
@@ -25,7 +29,7 @@ inline const Attributes& Parsed(const Given& given) {
   if (!is_new) return found->second;
   std::istringstream words(found->first);
   for (std::string name, value; std::getline(words, name, '=') && std::getline(words, value, ' ');)
-    found->second[name] = value;
+    found->second.push_back({name, value, std::strtod(value.c_str(), nullptr)});
   return found->second;
 }
 
@@ -35,10 +39,19 @@ struct Call {
   long own_outputs;  // y, and what is saved
   Tensor *inputs, *outputs, *output_gradients, *input_gradients;
 
-  bool Has(std::string_view name) const { return attributes.count(name); }
-  std::string Text(const char* name) const { return Has(name) ? attributes.at(name) : ""; }
-  double operator[](const char* name) const { return Has(name) ? std::stod(attributes.at(name)) : 0; }
-  long Int(const char* name) const { return Has(name) ? std::stol(attributes.at(name)) : 0; }
+  const Attribute* Find(std::string_view name) const {
+    for (const Attribute& each : attributes) {
+      if (each.name == name) return &each;
+    }
+    return nullptr;
+  }
+  bool Has(std::string_view name) const { return Find(name); }
+  std::string Text(std::string_view name) const { return Has(name) ? Find(name)->text : ""; }
+  double operator[](std::string_view name) const {
+    const Attribute* found = Find(name);
+    return found ? found->number : 0;
+  }
+  long Int(std::string_view name) const { return (*this)[name]; }
   Window GetWindow() const { return {Int("height"), Int("width"), Int("stride"), Int("pad"), Int("dilation")}; }
 
   long Outputs() const { return own_outputs + Has("gives_moments") + Int("extra_readers"); }
@@ -49,8 +62,7 @@ struct Call {
     const std::string other = role + std::string("_gradient");
     const long index = Int(Has(other) ? other.c_str() : role);
     Map map = In(role);
-    if (map.data)
-      map.data = attributes.at("requires_grad")[index] == '1' ? AsMap(input_gradients[index]).data : nullptr;
+    if (map.data) map.data = Text("requires_grad")[index] == '1' ? AsMap(input_gradients[index]).data : nullptr;
     return map;
   }
   Map Y() const { return AsMap(outputs[0]); }
@@ -85,7 +97,8 @@ struct Call {
     const auto& s = tensor.shape;
     const long size = tensor.size(), images = s.size() > 1 ? s[0] : 1, height = s.size() == 4 ? s[1] : 1;
     const bool bfloat16 = tensor.dtype == mxnet::ext::kFloat16;
-    PreferHugePages(tensor.data<float>(), bfloat16 ? size / 2 : size);
+    const long floats = bfloat16 ? size / 2 : size;
+    PreferHugePages(tensor.data<float>(), floats), MergePages(tensor.data<float>(), floats);
     return {tensor.data<float>(), images, height, size / (images * height * s.back()), s.back(), bfloat16};
   }
 };
@@ -107,7 +120,7 @@ void Register(const char* name) {
   Registry<CustomOp>::get()
       ->add(name)
       .setParseAttrs([](const Given& given, int* inputs, int* outputs) {
-        *inputs = Parsed(given).at("requires_grad").size();
+        *inputs = Call{Parsed(given)}.Text("requires_grad").size();
         *outputs = Call{Parsed(given), kOwn}.Outputs();
         return MX_SUCCESS;
       })

@@ -7,41 +7,48 @@ namespace fused {
 // Two sums. A few runs in float32 feed each thread's totals in float64.
 class ChannelSums {
  public:
-  explicit ChannelSums(long channels) : channels_(channels), threads_(omp_get_max_threads()) {}
+  explicit ChannelSums(long channels)
+      : channels_(channels), period_(Period(channels)), threads_(omp_get_max_threads()) {}
 
-  // add(first sums, second sums) adds the terms of so many pixels. Each is [channels].
+  // add(first sums, second sums) adds the terms of so many pixels. Each is [Period(channels)], and a channel's terms
+  // may go to any of its places.
   template <class Add>
   void AddRun(long pixels, Add add) {
     Partial& own = threads_[omp_get_thread_num()];
-    own.recent.resize(2 * channels_), own.totals.resize(2 * channels_);
-    add(&own.recent[0], &own.recent[channels_]);
+    if (own.recent.empty()) own.recent.resize(2 * period_), own.totals.resize(2 * period_);
+    add(&own.recent[0], &own.recent[period_]);
     if ((own.pending += pixels) < kPixelsInFloat32) return;
-    for (long c = 0; c < 2 * channels_; ++c) own.totals[c] += own.recent[c], own.recent[c] = 0;
+    for (long c = 0; c < 2 * period_; ++c) own.totals[c] += own.recent[c], own.recent[c] = 0;
     own.pending = 0;
   }
 
-  // The channels of the second sum are numbered after those of the first.
-  double OfThread(long thread, long channel) const {
+  // `which` is 0 for the first sum, and 1 for the second.
+  double OfThread(long thread, long which, long channel) const {
     const Partial& own = threads_[thread];
-    return own.totals.empty() ? 0 : own.totals[channel] + own.recent[channel];
-  }
-  double First(long channel) const {
     double total = 0;
-    for (size_t thread = 0; thread < threads_.size(); ++thread) total += OfThread(thread, channel);
+    for (long at = which * period_ + channel; !own.totals.empty() && at < (which + 1) * period_; at += channels_)
+      total += own.totals[at] + own.recent[at];
     return total;
   }
-  double Second(long channel) const { return First(channels_ + channel); }
+  double First(long channel) const { return Total(0, channel); }
+  double Second(long channel) const { return Total(1, channel); }
 
  private:
-  static constexpr long kPixelsInFloat32 = 64;
+  double Total(long which, long channel) const {
+    double total = 0;
+    for (size_t thread = 0; thread < threads_.size(); ++thread) total += OfThread(thread, which, channel);
+    return total;
+  }
+
+  static constexpr long kPixelsInFloat32 = 256;
 
   struct alignas(64) Partial {
-    std::vector<float> recent;   // [2, channels]
+    std::vector<float> recent;   // [2, period]
     std::vector<double> totals;  // the same
     long pending = 0;            // the pixels in `recent`
   };
 
-  long channels_;
+  long channels_, period_;
   std::vector<Partial> threads_;
 };
 
@@ -51,23 +58,35 @@ class Moments {
  public:
   explicit Moments(long channels) : channels_(channels), sums_(channels), threads_(omp_get_max_threads()) {}
 
-  // x: [count, channels]
-  void Add(const float* x, long count) {
+  // Of a run of so many pixels. load(offset, lanes) computes a vector of it, and store(offset, vector, lanes) returns
+  // what became of that.
+  template <class Load, class Store>
+  void Add(long count, const Load load, const Store store) {
     Origin& own = threads_[omp_get_thread_num()];
-    if (!own.pixels) own.values.assign(x, x + channels_);
+    if (!own.pixels) {
+      own.values.resize(RoundUp(channels_, kLanes));
+      ForEachVector(channels_, [&](long at, long lanes) { At(&own.values[at]) = load(at, lanes); });
+      own.values = Repeated(own.values.data(), channels_);
+    }
     own.pixels += count;
-    sums_.AddRun(count, [&, origin = own.values.data(), step = channels_](float* sum, float* squares) {
-      for (; count >= 4; count -= 4, x += 4 * step) {  // or each addition would wait for the one before
-        ForEachOf(1, step, [=, x = x](long, long c) {
-          const float d0 = x[c] - origin[c], d1 = x[step + c] - origin[c];
-          const float d2 = x[2 * step + c] - origin[c], d3 = x[3 * step + c] - origin[c];
-          sum[c] += (d0 + d1) + (d2 + d3), squares[c] += (d0 * d0 + d1 * d1) + (d2 * d2 + d3 * d3);
+    sums_.AddRun(count, [&, origins = own.values.data()](float* sums, float* squares) {
+      ForEachColumn(count * channels_, own.values.size(), [=](long c, auto down) FUSED_INLINE {
+        const Vector origin = At(origins + c);
+        Vector sum = {}, square = {};
+        down([&](long at, long lanes) FUSED_INLINE {
+          const Vector distance =
+              store(at, load(at, lanes), lanes) - (lanes == kLanes ? origin : fused::Load(origins + c, lanes));
+          sum += distance, square += distance * distance;
         });
-      }
-      ForEachOf(count, step, [=, x = x](long at, long c) {
-        sum[c] += x[at] - origin[c], squares[c] += (x[at] - origin[c]) * (x[at] - origin[c]);
+        At(sums + c) += sum, At(squares + c) += square;
       });
     });
+  }
+
+  void Add(long count, const Run x) {
+    Add(
+        count, [=](long at, long lanes) FUSED_INLINE { return x.Load(at, lanes); },
+        [](long, Vector values, long) { return values; });
   }
 
   // moments: [2, channels], the means and then the variances
@@ -77,9 +96,9 @@ class Moments {
       for (size_t thread = 0; thread < threads_.size(); ++thread) {
         const Origin& own = threads_[thread];
         if (!own.pixels) continue;
-        const double shift = double(own.values[c]) - FirstOrigin(c), own_sum = sums_.OfThread(thread, c);
+        const double shift = double(own.values[c]) - FirstOrigin(c), own_sum = sums_.OfThread(thread, 0, c);
         pixels += own.pixels, sum += own_sum + own.pixels * shift;
-        squares += sums_.OfThread(thread, channels_ + c) + shift * (2 * own_sum + own.pixels * shift);
+        squares += sums_.OfThread(thread, 1, c) + shift * (2 * own_sum + own.pixels * shift);
       }
       moments[c] = FirstOrigin(c) + sum / pixels;
       moments[channels_ + c] = std::max(squares / pixels - sum * sum / (pixels * pixels), 0.);
@@ -88,7 +107,7 @@ class Moments {
 
  private:
   struct alignas(64) Origin {
-    std::vector<float> values;  // [channels]
+    std::vector<float> values;  // [period]
     long pixels = 0;            // that the thread has added
   };
 

@@ -2,6 +2,7 @@
 #include "calls.h"
 #include "depthwise.h"
 #include "direct.h"
+#include "groups.h"
 #include "winograd.h"
 
 namespace fused {
@@ -24,7 +25,7 @@ struct Norm : Layer {
       std::copy_n(c.In("moments").data, 2 * x.channels, mean);
     } else {
       Moments moments(x.channels);
-      ForEachRun(x, [&](long first, long count) { moments.Add(Input{x}.Read(first, count), count); });
+      ForEachRun(x, [&](long first, long count) { moments.Add(count, x.From(first)); });
       moments.Store(mean);
     }
     const float fraction = 1 - c["momentum"];
@@ -55,12 +56,12 @@ struct Norm : Layer {
 
   static void Forward(const Call& c) {
     FindStatistics(c);
-    BatchNorm norm = Of(c);
-    const Input input{c.In("x"), {}, &norm, c.In("residual")};
+    const BatchNorm norm = Of(c);
+    const Map x = c.In("x"), residual = c.In("residual");
     c.WithOutput([&](Output& output) {
-      ForEachRun(input.x, [&](long first, long count) {
+      ForEachRun(x, [&](long first, long count) {
         float* values = output.Buffer(first, count);
-        input.Read(first, count, values), output.Write(first, count, values);
+        norm.Forward(x.From(first), residual.From(first), count, values), output.Write(first, count, values);
       });
     });
   }
@@ -75,12 +76,22 @@ struct Norm : Layer {
   }
 };
 
+long Groups(const Call& c) { return std::max(c.Int("groups"), 1L); }
+
 // run(the method for an input of this shape). Each has PackedSize, PackFilters, Forward and Backward.
 template <class Run>
 void WithMethod(const Call& c, const Map& x, long out, Run run, float* winners = nullptr) {
-  if (c.Has("depthwise")) return run(DepthwiseConvolution(out, c.GetWindow()));
-  if (winograd::Convolution::Suits(x.channels, out, c.GetWindow())) return run(winograd::Convolution(x, out, winners));
-  run(DirectConvolution(x.channels, out, c.GetWindow(), c.Has("bfloat16")));
+  const Window window = c.GetWindow();
+  if (c.Has("depthwise")) return run(DepthwiseConvolution(out, window));
+  const long in = x.channels, groups = Groups(c);
+  const auto run_with = [&](const auto& method, long merged) {
+    merged == groups ? run(method) : run(MergedGroups(method, in, out, window.height * window.width, groups, merged));
+  };
+  if (!winograd::Convolution::Suits(in, out, window))
+    return run_with(DirectConvolution(in, out, window, c.Has("bfloat16")), 1);
+  const long whole_vectors = std::lcm(in / groups, kLanes),
+             merged = in == out && in % whole_vectors == 0 ? in / whole_vectors : 1;
+  run_with(winograd::Convolution(x, out, merged, winners), merged);
 }
 
 // For predicting: the filters [out, in, height, width] and perhaps a bias, as one array that a Convolution takes for
@@ -91,7 +102,8 @@ struct Packing {
 
   static Shape OutputShape(const Call& c, const Shape& filters) {
     long size = BiasSize(filters[0]);
-    WithMethod(c, {nullptr, 1, 1, 1, filters[1]}, filters[0], [&](const auto& method) { size += method.PackedSize(); });
+    WithMethod(c, {nullptr, 1, 1, 1, filters[1] * Groups(c)}, filters[0],
+               [&](const auto& method) { size += method.PackedSize(); });
     return {unsigned(size)};
   }
 
@@ -108,15 +120,15 @@ struct Packing {
       ForEachOf(1, size, [=](long at, long) { scaled[o * size + at] = filters[o * size + at] * factor; });
       packed[o] = ((bias ? bias[o] : 0) - (mean ? mean[o] : 0)) * factor + (mean ? beta[o] : 0);
     }
-    WithMethod(c, {nullptr, 1, 1, 1, shape[1]}, out,
+    WithMethod(c, {nullptr, 1, 1, 1, shape[1] * Groups(c)}, out,
                [&](const auto& method) { method.PackFilters(scaled, packed + BiasSize(out)); });
   }
 
   static void Backward(const Call&) { throw std::logic_error("this graph was rewritten for predicting alone"); }
 };
 
-// x, and either `packed` or the filters [out, in, height, width] and perhaps a bias. Unless it is `depthwise`, it may
-// add a residual of the output's shape.
+// x, and either `packed` or the filters [out, in / groups, height, width] and perhaps a bias. Unless it is `depthwise`,
+// it may add a residual of the output's shape.
 struct Convolution : Layer {
   static void Forward(const Call& c, BatchNorm* norm = nullptr, float* winners = nullptr) {
     static thread_local Scratch memory;

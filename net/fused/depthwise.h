@@ -44,7 +44,7 @@ class PaddedRows {
       float* to = row + column * kLanes;
       long c = 0;
       for (; c + kLanes <= channels; c += kLanes) At(to + c * length) = At(from + c);
-      if (c < channels) std::copy(from + c, from + channels, to + c * length);
+      if (c < channels) At(to + c * length) = Load(from + c, channels - c);
     }
   }
 
@@ -71,7 +71,7 @@ class DepthwiseConvolution {
   }
 
   void Forward(const Input& input, const float* weights, const float* bias, Output& output) const {
-    const auto read = [&](long first, long count) { return input.Read(first, count); };
+    const auto read = [&](long first, long count) { return input.Read(first, count).data; };
     Slide(input.x, read, weights, bias, output, /*backward=*/false);
   }
 
@@ -81,13 +81,13 @@ class DepthwiseConvolution {
       std::vector<float> weights(PackedSize());
       PackFilters(filters, weights.data(), /*flipped=*/true);
       Output dx(input.dx);
-      const auto read = [&](long first, long count) { return gradient.Read(first, count); };
+      const auto read = [&](long first, long count) { return gradient.Read(first, count).data; };
       Slide(y, read, weights.data(), nullptr, dx, /*backward=*/true);
     }
     if (!dfilters) return ForEachRun(y, [&](long first, long count) { gradient.Take(first, count); });
     const long size = PackedSize(), parts = Threads(y.images * y.height), pad = window_.pad;
-    const auto read = [&](long first, long count) { return input.Read(first, count); };
-    const auto take = [&](long first, long count) { return gradient.Take(first, count); };
+    const auto read = [&](long first, long count) { return input.Read(first, count).data; };
+    const auto take = [&](long first, long count) { return gradient.Take(first, count).data; };
     std::vector<float> sums(parts * size);  // each as the weights
     ParallelFor(y.images * y.height, [&](long part, long first, long end) {
       static thread_local Scratch memory[2];
@@ -160,7 +160,10 @@ class DepthwiseConvolution {
             for (long j = 0; j < kTile; ++j) sums[j] += weight * At(row + (tap + j * stride) * kLanes);
           }
         }
-        Store(sums, pixels - column, channels - c, channels, to + column * channels + c);
+#pragma GCC unroll 7
+        for (long j = 0; j < kTile; ++j) {
+          if (column + j < pixels) Store(to + (column + j) * channels + c, sums[j], std::min(kLanes, channels - c));
+        }
       }
     }
   }
@@ -174,20 +177,6 @@ class DepthwiseConvolution {
     if (window_.width == 3) return &DepthwiseConvolution::FilterRow<3, kStride>;
     if (window_.width == 5) return &DepthwiseConvolution::FilterRow<5, kStride>;
     return window_.width == 7 ? &DepthwiseConvolution::FilterRow<7, kStride> : &DepthwiseConvolution::FilterRow<0, 0>;
-  }
-
-  __attribute__((always_inline)) static void Store(const Vector (&sums)[kTile], long pixels, long channels, long step,
-                                                   float* to) {
-#pragma GCC unroll 7
-    for (long j = 0; j < kTile; ++j) {
-      if (j < pixels && channels >= kLanes) {
-        At(to + j * step) = sums[j];
-      } else if (j < pixels) {
-        float lanes[kLanes];
-        At(lanes) = sums[j];
-        std::copy_n(lanes, channels, to + j * step);
-      }
-    }
   }
 
   // Adds one row's terms to so many taps' sums, at most kTaps at a time.

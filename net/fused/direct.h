@@ -18,7 +18,7 @@ class DirectConvolution {
         window_(window),
         taps_(window.height * window.width),
         depth_(taps_ * in),
-        block_(depth_ * out < kManyWeights ? 96 : 256),
+        block_(depth_ * out < kManyWeights ? (bfloat16 ? 192 : 96) : 256),
         pointwise_(taps_ == 1 && window.stride == 1 && window.pad == 0),
         bfloat16_(bfloat16) {}
 
@@ -28,13 +28,14 @@ class DirectConvolution {
   void Forward(const Input& input, const float* packed, const float* bias, Output& output) const {
     const Map &x = input.x, &y = output.y;
     const Panels weights = Panels::Packed(packed, depth_, out_, bfloat16_);
-    const auto ahead = Widest({output.residual, y, pointwise_ ? x : Map{}});
     ParallelFor(y.Pixels(), [&](long, long first, long end) {
       for (long at = first; at < end; at += block_) {
         const long count = std::min(block_, end - at);
         float* values = output.Buffer(at, count);
-        Multiply(Patches(input, y, at, count), weights, {values, output.Residual(at, count), out_, bias},
-                 Next(ahead[0], at), Next(ahead[1], at));
+        Lookahead ahead(Products());
+        ahead.Add(output.residual, at + block_, block_).Add(y, at + block_, block_);
+        Announce(x, y, at + block_, ahead);
+        Multiply(Patches(input, y, at, count), weights, {values, nullptr, out_, bias}, &ahead);
         output.Write(at, count, values);
       }
     });
@@ -47,24 +48,24 @@ class DirectConvolution {
     const bool by_output = depth_ >= out_;  // the wider operand goes on the right, where it is copied less often
     const Panels weights = input.WantsGradient() ? Pack(ByTap(filters), Memory().weights, bfloat16_) : Panels{};
     float* sums = Memory().sums.Get(parts * out_ * depth_);  // [parts, out, depth], or [parts, depth, out]
-    std::vector<Map> maps = gradient.Maps();
-    if (pointwise_) maps.insert(maps.end(), {input.x, dx});
-    const auto ahead = Widest(maps);
     ParallelFor(y.Pixels() / unit, [&](long part, long first, long end) {
       float* sum = sums + part * out_ * depth_;
       if (dx.data && !pointwise_) dx.Clear(first, end);
       for (long at = first * unit; at < end * unit; at += block_) {
         const long count = std::min(block_, end * unit - at);
-        const Matrix dy = RowMajor(gradient.Take(at, count), count, out_);
+        const Matrix dy = RowMajor(gradient.Take(at, count, bfloat16_), count, out_);
+        Lookahead ahead(Products() * (dfilters && input.WantsGradient() ? 2 : 1));
+        Announce(dx, y, at + block_, ahead), Announce(input.x, y, at + block_, ahead);
+        gradient.Announce(at + block_, block_, ahead);
         if (dfilters) {
           const Matrix patches = Patches(input, y, at, count);
           const Matrix &left = by_output ? dy : patches, &right = by_output ? patches : dy;
-          Multiply(left.Transposed(), Pack(right, Memory().packed, bfloat16_),
-                   {sum, at == first * unit ? nullptr : sum, right.columns}, Next(ahead[0], at), Next(ahead[2], at));
+          Multiply(left.Transposed(), PackIfNeeded(right, Memory().packed, bfloat16_),
+                   {sum, at == first * unit ? nullptr : sum, right.columns}, &ahead);
         }
         if (!input.WantsGradient()) continue;
         float* dpatches = pointwise_ ? input.GradientBuffer(at, count) : Memory().patches.Get(block_ * depth_);
-        Multiply(dy, weights, {dpatches, nullptr, depth_}, Next(ahead[1], at), Next(ahead[3], at));
+        Multiply(dy, weights, {dpatches, nullptr, depth_}, &ahead);
         pointwise_ ? input.WriteGradient(at, count, dpatches) : Scatter(dpatches, y, at, count, dx);
       }
     });
@@ -85,17 +86,14 @@ class DirectConvolution {
     return buffers;
   }
 
-  // A product can prefetch two maps. This puts those with the most bytes first, and makes them at least four.
-  static std::vector<Map> Widest(std::vector<Map> maps) {
-    const auto bytes = [](const Map& map) { return map.data ? map.Bytes(1) : 0; };
-    std::stable_sort(maps.begin(), maps.end(),
-                     [&](const Map& one, const Map& other) { return bytes(one) > bytes(other); });
-    maps.resize(4);
-    return maps;
-  }
+  // The multiply-adds in one of a block's products. In bfloat16, one instruction does two.
+  long Products() const { return block_ * depth_ * RoundUp(out_, kLanes) / (bfloat16_ ? 2 : 1); }
 
-  // The block after the one at this pixel.
-  Lookahead Next(const Map& map, long pixel) const { return {map, pixel + block_, block_}; }
+  // Adds about the part of x, or of its gradient, under the block from this pixel of y on.
+  void Announce(const Map& x, const Map& y, long first, Lookahead& ahead) const {
+    const long pixels = x.Pixels(), of_y = y.Pixels();
+    pointwise_ ? ahead.Add(x, first, block_) : ahead.Add(x, first * pixels / of_y, block_ * pixels / of_y);
+  }
 
   // [out, depth], in the order of a patch: by tap, then by input channel.
   Matrix ByTap(const float* filters) const {
@@ -148,10 +146,11 @@ class DirectConvolution {
 
   // [count, depth]: what lies under the windows of so many of y's pixels, from `first` on.
   Matrix Patches(const Input& input, const Map& y, long first, long count) const {
-    if (pointwise_) return RowMajor(input.Read(first, count), count, depth_);
+    if (pointwise_) return RowMajor(input.Read(first, count, bfloat16_), count, depth_);
     float* patches = Memory().patches.Get(block_ * depth_);
     ForEachTap(input.x, y, first, count, [=](long offset, const float* from, long size) {
-      from ? CopyShort(from, size, patches + offset) : void(std::fill_n(patches + offset, size, 0.f));
+      if (from) return CopyShort(from, size, patches + offset);
+      ForEachVector(size, [=](long at, long lanes) FUSED_INLINE { Store(patches + offset + at, Vector{}, lanes); });
     });
     return RowMajor(patches, count, depth_);
   }
@@ -159,7 +158,7 @@ class DirectConvolution {
   // The reverse: adds patches [count, depth] onto the pixels under their windows.
   void Scatter(const float* patches, const Map& y, long first, long count, const Map& dx) const {
     ForEachTap(dx, y, first, count, [&](long offset, float* to, long size) {
-      if (to) ForEachOf(1, size, [=](long, long i) { to[i] += patches[offset + i]; });
+      if (to) AddScaled(patches + offset, 1, size, to);
     });
   }
 

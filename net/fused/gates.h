@@ -7,10 +7,11 @@ namespace fused {
 // y = (1 + sigmoid(mask)) * trunk, all [images, height, width, channels]
 inline void Gate(const Map& mask, const Map& trunk, Output& output) {
   ForEachRun(mask, [&](long first, long count) {
-    static thread_local Scratch memory[2];
-    const float *m = mask.Read(first, count, memory[0]), *t = trunk.Read(first, count, memory[1]);
+    const Run m = mask.From(first), t = trunk.From(first);
     float* y = output.Buffer(first, count);
-    ForEachOf(1, count * mask.channels, [=](long at, long) { y[at] = (1 + Sigmoid(m[at])) * t[at]; });
+    ForEachVector(count * mask.channels, [=](long at, long lanes) FUSED_INLINE {
+      Store(y + at, (1 + Sigmoid(m.Load(at, lanes))) * t.Load(at, lanes), lanes);
+    });
     output.Write(first, count, y);
   });
 }
@@ -18,15 +19,13 @@ inline void Gate(const Map& mask, const Map& trunk, Output& output) {
 inline void GateBackward(const Map& mask, const Map& trunk, OutputGradient& gradient, const Map& dmask,
                          const Map& dtrunk) {
   ForEachRun(mask, [&](long first, long count) {
-    static thread_local Scratch memory[4];
-    const float *m = mask.Read(first, count, memory[0]), *t = trunk.Read(first, count, memory[1]);
-    const float* dy = gradient.Take(first, count);
-    float *dm = dmask.Buffer(first, count, memory[2]), *dt = dtrunk.Buffer(first, count, memory[3]);
-    ForEachOf(1, count * mask.channels, [=](long at, long) {
-      const float soft = Sigmoid(m[at]);
-      dm[at] = dy[at] * t[at] * soft * (1 - soft), dt[at] = dy[at] * (1 + soft);
+    const Run m = mask.From(first), t = trunk.From(first), dm = dmask.From(first), dt = dtrunk.From(first);
+    const Run dy = gradient.Take(first, count);
+    ForEachVector(count * mask.channels, [=](long at, long lanes) FUSED_INLINE {
+      const Vector soft = Sigmoid(m.Load(at, lanes)), dproduct = dy.Load(at, lanes);
+      if (dm.data) dm.Store(at, dproduct * t.Load(at, lanes) * soft * (1 - soft), lanes);
+      if (dt.data) dt.Store(at, dproduct * (1 + soft), lanes);
     });
-    dmask.Write(first, count, dm), dtrunk.Write(first, count, dt);
   });
 }
 

@@ -18,7 +18,7 @@ from resattn.net.nodes import Graph, Node, Port
 
 # The operators that use output.h, and how many outputs each has of its own.
 _WRITERS = {
-    **dict.fromkeys(("fused_convolution", "fused_depthwise", "fused_gate"), 1),
+    **dict.fromkeys(("fused_convolution", "fused_depthwise", "fused_gate", "fused_max_pool", "fused_resize"), 1),
     **dict.fromkeys(("fused_norm", "fused_norm_convolution", "fused_convolution_pool"), 2),
 }
 _MAP_ROLES = ("x", "residual", "mask", "trunk")

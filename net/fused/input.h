@@ -13,13 +13,13 @@ struct Input {
 
   bool WantsGradient() const { return dx.data || norm; }
 
-  // Valid until this thread's next Read. A norm's result goes to `to`, if that is given.
-  const float* Read(long first, long count, float* to = nullptr) const {
-    static thread_local Scratch memory[3];
-    const float* values = x.Read(first, count, memory[0]);
-    if (!norm) return values;
-    if (!to) to = memory[1].Get(count * x.channels);
-    norm->Forward(values, residual.Read(first, count, memory[2]), count, to);
+  // Valid until this thread's next Read. It is in float32, unless the caller can also take bfloat16.
+  Run Read(long first, long count, bool bfloat16 = false) const {
+    static thread_local Scratch memory;
+    if (!norm && (bfloat16 || !x.bfloat16)) return x.From(first);
+    const Run to(memory.Get(count * x.channels), bfloat16);
+    norm ? norm->Forward(x.From(first), residual.From(first), count, to)
+         : Convert(x.From(first), count * x.channels, to);
     return to;
   }
 
@@ -29,13 +29,10 @@ struct Input {
     return dx.Buffer(first, count, memory);
   }
 
-  void WriteGradient(long first, long count, const float* gradient) const {
+  void WriteGradient(long first, long count, const Run gradient) const {
     if (!norm) return dx.Write(first, count, gradient);
-    static thread_local Scratch memory[3];
-    float *to = GradientBuffer(first, count),
-          *dsum = dresidual.data ? dresidual.Buffer(first, count, memory[0]) : nullptr;
-    norm->Backward(x.Read(first, count, memory[1]), residual.Read(first, count, memory[2]), count, gradient, to, dsum);
-    dx.Write(first, count, to), dresidual.Write(first, count, dsum);
+    const Run to = dx.data ? dx.From(first) : GradientBuffer(first, count);
+    norm->Backward(x.From(first), residual.From(first), count, gradient, to, dresidual.From(first));
   }
 };
 

@@ -31,9 +31,12 @@ struct Scaling : Layer {
 };
 
 struct MaxPooling : Layer {
-  static void Forward(const Call& c) { MaxPool(c.In("x"), c.GetWindow(), c.Y()); }
+  static void Forward(const Call& c) {
+    c.WithOutput([&](Output& output) { MaxPool(c.In("x"), c.GetWindow(), output); });
+  }
   static void Backward(const Call& c) {
-    if (c.Gradient("x").data) MaxPoolBackward(c.In("x"), c.GetWindow(), c.Y(), c.DY().data, c.Gradient("x"));
+    if (const Map dx = c.Gradient("x"); dx.data)
+      c.WithGradient([&](OutputGradient& dy) { MaxPoolBackward(c.In("x"), c.GetWindow(), dy, dx); });
   }
 };
 
@@ -45,9 +48,12 @@ struct MeanPooling : Layer {
 };
 
 struct Resizing : Layer {
-  static void Forward(const Call& c) { Resize<false>(c.In("x"), c.Y()); }
+  static void Forward(const Call& c) {
+    c.WithOutput([&](Output& output) { Resize(c.In("x"), c.Y()).Forward(output); });
+  }
   static void Backward(const Call& c) {
-    if (c.Gradient("x").data) Resize<true>(c.Gradient("x"), c.DY());
+    if (const Map dx = c.Gradient("x"); dx.data)
+      c.WithGradient([&](OutputGradient& dy) { Resize(dx, c.Y()).Backward(dy, dx); });
   }
 };
 

@@ -6,7 +6,8 @@
 #include <functional>
 #include <vector>
 
-#include "bfloat16.h"
+#include "pages.h"
+#include "runs.h"
 
 namespace fused {
 
@@ -25,23 +26,14 @@ struct Map {
   }
 
   long Bytes(long pixels) const { return pixels * channels * (bfloat16 ? 2 : 4); }
-  char* Address(long pixel) const { return data ? reinterpret_cast<char*>(data) + Bytes(pixel) : nullptr; }
+  Run From(long pixel) const { return data ? Run(data, bfloat16).From(pixel * channels) : Run(); }
 
-  // Kernels compute on runs of pixels in float32: [count, channels]. Those of a float32 map are never copied.
-  const float* Read(long first, long count, Scratch& memory) const {
-    if (!data || !bfloat16) return Pixel(first);
-    float* to = memory.Get(count * channels);
-    Widen(reinterpret_cast<uint16_t*>(Address(first)), count * channels, to);
-    return to;
-  }
-  // Where to compute a run before it is given to Write.
+  // Where to compute a run of pixels in float32, [count, channels], before it is given to Write.
   float* Buffer(long first, long count, Scratch& memory) const {
     return data && !bfloat16 ? Pixel(first) : memory.Get(count * channels);
   }
-  void Write(long first, long count, const float* from) const {
-    if (!data) return;
-    if (bfloat16) return Narrow(from, count * channels, reinterpret_cast<uint16_t*>(Address(first)));
-    if (from != Pixel(first)) std::copy_n(from, count * channels, Pixel(first));
+  void Write(long first, long count, const Run from) const {
+    if (data) Convert(from, count * channels, From(first));
   }
 };
 

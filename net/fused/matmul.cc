@@ -11,16 +11,23 @@ constexpr long kAcross = kPanels * kPanelColumns;
 constexpr long kDepth = kRoomy ? 512 : 256;           // of one pass; without AVX-512, so that a panel stays in L1
 constexpr long kCached = (kRoomy ? 128 : 48) * 1024;  // floats of b that stay in L2 while all rows of a go by
 constexpr long kWideRows = 132;                       // of a, that stay in L2 while all panels of a larger b go by
+constexpr long kBetweenFetches = kRoomy ? 16 : 32;    // steps along the depth
+
+template <long kValue>
+using Count = std::integral_constant<long, kValue>;
 
 template <bool kTransposed, bool kBFloat16>
 struct Kernel {
   // c[kRows, kVectors * kLanes] = a[kRows, depth] b[depth, kVectors * kLanes], from the start of a panel.
+  // Of the last vector, only so many lanes count.
   template <long kRows, long kVectors>
-  __attribute__((always_inline)) static void InRegisters(const Matrix a, const Panels b, const Target c, Lookahead& one,
-                                                         Lookahead& two) {
-    Vector sums[kRows][kVectors] = {};
+  FUSED_INLINE static void InRegisters(const Matrix a, const Panels b, const Target c, long last, Lookahead* one,
+                                       Lookahead* two) {
+    const auto lanes = [=](long j) { return j == kVectors - 1 ? last : kLanes; };
+    Vector sums[kRows][kVectors];
+    ForEachSum<kRows, kVectors>([&](long i, long j) FUSED_INLINE { sums[i][j] = Vector{}; });
     const float *left = a.data, *right = b.data;
-    const auto add_products = [&](long k) __attribute__((always_inline)) {
+    const auto add_products = [&](long k) FUSED_INLINE {
       Vector row[kVectors];
 #pragma GCC unroll 4
       for (long j = 0; j < kVectors; ++j) row[j] = At(right + k * b.row_step + j / 2 * b.panel_step + j % 2 * kLanes);
@@ -31,27 +38,36 @@ struct Kernel {
         for (long j = 0; j < kVectors; ++j) sums[i][j] = Added(sums[i][j], factor, row[j]);
       }
     };
-#pragma GCC unroll 8
-    for (long i = 0; i < kRows; ++i) {
-#pragma GCC unroll 4
-      for (long last = kVectors * kLanes - 1; last > 0; last -= 16) __builtin_prefetch(c.data + i * c.step + last);
+    if (a.columns > kBetweenFetches)
+      ForEachSum<kRows, kVectors>([&](long i, long j)
+                                      FUSED_INLINE { __builtin_prefetch(c.data + i * c.step + j * kLanes); });
+    for (long k = 0; k < a.columns;) {
+      const long end = std::min(k + kBetweenFetches, a.columns);
+      if (one) one->Step((end - k) * kRows * kVectors);
+      if (two) two->Step((end - k) * kRows * kVectors);
+      for (; k + 4 <= end; k += 4) add_products(k), add_products(k + 1), add_products(k + 2), add_products(k + 3);
+      for (; k < end; ++k) add_products(k);
     }
-    long k = 0;
-    for (; k + 4 <= a.columns; k += 4)
-      one.Step(), two.Step(), add_products(k), add_products(k + 1), add_products(k + 2), add_products(k + 3);
-    for (; k < a.columns; ++k) add_products(k);
+    if (c.bias)
+      ForEachSum<kRows, kVectors>([&](long i, long j)
+                                      FUSED_INLINE { sums[i][j] += Load(c.bias + j * kLanes, lanes(j)); });
+    if (c.addend)
+      ForEachSum<kRows, kVectors>(
+          [&](long i, long j) FUSED_INLINE { sums[i][j] += Load(c.addend + i * c.step + j * kLanes, lanes(j)); });
+    ForEachSum<kRows, kVectors>([&](long i, long j)
+                                    FUSED_INLINE { Store(c.data + i * c.step + j * kLanes, sums[i][j], lanes(j)); });
+  }
+
+  template <long kRows, long kVectors, class Visit>
+  FUSED_INLINE static void ForEachSum(Visit visit) {
 #pragma GCC unroll 8
     for (long i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-      for (long j = 0; j < kVectors; ++j) {
-        const long at = i * c.step + j * kLanes;
-        const Vector sum = c.bias ? sums[i][j] + At(c.bias + j * kLanes) : sums[i][j];
-        At(c.data + at) = c.addend ? sum + At(c.addend + at) : sum;
-      }
+      for (long j = 0; j < kVectors; ++j) visit(i, j);
     }
   }
 
-  __attribute__((always_inline)) static Vector Added(Vector sum, float factor, Vector others) {
+  FUSED_INLINE static Vector Added(Vector sum, float factor, Vector others) {
     if constexpr (kBFloat16) return AddPairProducts(sum, factor, others);
 #ifdef __FMA__
     // Left to itself, GCC moves the sums from register to register until some must go to memory.
@@ -62,64 +78,78 @@ struct Kernel {
 #endif
   }
 
-  template <long kRows>
-  __attribute__((always_inline)) static void Rows(const Matrix a, Panels b, Target c, Lookahead& one, Lookahead& two) {
-    const auto pass_by = [&](long panels) { b = b.From(panels), c = c.From(0, panels * kPanelColumns); };
-    if constexpr (kPanels == 2 && kRows <= 6)
-      for (; b.columns >= kAcross; pass_by(2)) InRegisters<kRows, 4>(a, b, c, one, two);
-    for (; b.columns >= kPanelColumns; pass_by(1)) InRegisters<kRows, 2>(a, b, c, one, two);
-    if (b.columns == kLanes) {
-      InRegisters<kRows, 1>(a, b, c, one, two);
-    } else if (b.columns) {
-      float edge[kRows][kPanelColumns];
-      InRegisters<kRows, 2>(a, b, {edge[0], nullptr, kPanelColumns}, one, two);
-      for (long i = 0; i < kRows; ++i) Store(edge[i], b.columns, c.From(i, 0));
+  // The rows from `first` to `end`, by all columns. Those fill kVectors vectors or, with the most vectors, a multiple.
+  template <long kRows, long kVectors>
+  __attribute__((noinline)) static void Rows(const Matrix& left, long first, long end, const Panels& right,
+                                             const Target& target, Lookahead* one, Lookahead* two) {
+    const Matrix a = left;
+    const Panels b = right;
+    const Target c = target;
+    for (long row = first; row < end; row += kRows) {
+      for (long column = 0; column < (kVectors < 2 * kPanels ? 1 : b.columns); column += kAcross) {
+        const long last = std::min(kLanes, b.columns - column - (kVectors - 1) * kLanes);
+        InRegisters<kRows, kVectors>(a.Rows(row, kRows), b.From(column / kPanelColumns), c.From(row, column), last, one,
+                                     two);
+      }
     }
   }
 
-  __attribute__((noinline)) static void Store(const float* row, long columns, const Target& c) {
-    for (long j = 0; j < columns; ++j) c.data[j] = row[j] + (c.bias ? c.bias[j] : 0) + (c.addend ? c.addend[j] : 0);
+  template <long kVectors>
+  static void Columns(const Matrix& a, const Panels& b, const Target& c, Lookahead* one, Lookahead* two) {
+    long row = 0;
+    const auto take = [&](auto rows, long times) {
+      if (times > 0)
+        Rows<decltype(rows)::value, kVectors>(a, row, row + rows * times, b, c, one, two), row += rows * times;
+    };
+    // Fewer vectors leave registers for more rows. Fewer than four rows would leave the adders idle, so the last ones
+    // are divided evenly.
+    if constexpr (kVectors < 2 * kPanels) take(Count<8>{}, a.rows / 8 - (a.rows % 8 == 1 || a.rows % 8 == 2));
+    const long left = a.rows - row;
+    take(Count<6>{}, left / 6 - (left % 6 && left % 6 < 4));
+    take(Count<5>{}, a.rows - row == 9 || a.rows - row == 5);
+    take(Count<4>{}, (a.rows - row) / 4);
+    take(Count<3>{}, (a.rows - row) / 3);
+    take(Count<1>{}, a.rows - row);
   }
 
-  static void Block(Matrix a, const Panels b, Target c, Lookahead& first, Lookahead& second) {
-    Lookahead one = first, two = second;  // in registers
-    const auto pass_by = [&](long rows) { a = a.Rows(rows, a.rows), c = c.From(rows, 0); };
-    if constexpr (kRoomy)  // a single panel leaves registers for more rows
-      for (; b.columns < kAcross && a.rows >= 8 && a.rows != 10; pass_by(8)) Rows<8>(a, b, c, one, two);
-    // Fewer than four rows would leave the adders idle, so the last seven to nine are divided evenly.
-    for (; a.rows >= 10 || a.rows == 6; pass_by(6)) Rows<6>(a, b, c, one, two);
-    for (; a.rows == 9 || a.rows == 5; pass_by(5)) Rows<5>(a, b, c, one, two);
-    for (; a.rows >= 4; pass_by(4)) Rows<4>(a, b, c, one, two);
-    for (; a.rows == 3; pass_by(3)) Rows<3>(a, b, c, one, two);
-    for (; a.rows >= 1; pass_by(1)) Rows<1>(a, b, c, one, two);
-    first = one, second = two;
+  static void Block(const Matrix& a, const Panels& b, const Target& c, Lookahead* one, Lookahead* two) {
+    const long rest = (b.columns + kLanes - 1) / kLanes % (2 * kPanels),
+               whole = (b.columns + kLanes - 1) / kAcross * kAcross;
+    if (whole) Columns<2 * kPanels>(a, b.Until(whole), c, one, two);
+    if (!rest) return;
+    const Panels last = b.From(whole / kPanelColumns);
+    const Target end = c.From(0, whole);
+    if (rest == 1) return Columns<1>(a, last, end, one, two);
+    if constexpr (kRoomy) (rest == 2 ? Columns<2> : Columns<3>)(a, last, end, one, two);
   }
 };
 
-void MultiplyBlock(const Matrix& a, const Panels& b, const Target& c, Lookahead& one, Lookahead& two) {
+void MultiplyBlock(const Matrix& a, const Panels& b, const Target& c, Lookahead* one, Lookahead* two) {
   const bool transposed = a.column_step != 1;
   (b.bfloat16 ? (transposed ? Kernel<true, true>::Block : Kernel<false, true>::Block)
               : (transposed ? Kernel<true, false>::Block : Kernel<false, false>::Block))(a, b, c, one, two);
 }
 
 // For a b that does not fit L2. Each panel meets many rows, while the next one is fetched.
-void MultiplyByPanels(const Matrix& a, const Panels& b, const Target& c, Lookahead& other) {
+void MultiplyByPanels(const Matrix& a, const Panels& b, const Target& c, Lookahead* other) {
   static thread_local Scratch memory;
   for (long row = 0; row < a.rows; row += kWideRows) {
     const Matrix rows = Compact(a.Rows(row, kWideRows), memory);
     for (long column = 0; column < b.columns; column += kAcross) {
-      Panels panels = b.From(column / kPanelColumns);
-      panels.columns = std::min(kAcross, panels.columns);
-      const long size = a.columns * kPanelColumns;
-      Lookahead next(panels.From(kPanels).data, size), after_next(panels.From(kPanels + 1).data, size);
-      MultiplyBlock(rows, panels, c.From(row, column), next, kPanels == 2 ? after_next : other);
+      const Panels panels = b.From(column / kPanelColumns).Until(kAcross);
+      Lookahead next(rows.rows * a.columns * kAcross);
+      for (long panel = 2 * kPanels - 1; panel >= kPanels; --panel)
+        next.Add(panels.From(panel).data, 4 * a.columns * kPanelColumns);
+      MultiplyBlock(rows, panels, c.From(row, column), &next, other);
     }
   }
 }
 
 }  // namespace
 
-void Multiply(const Matrix& left, const Panels& right, const Target& target, Lookahead one, Lookahead two) {
+void Multiply(const Matrix& left, const Panels& right, const Target& target, Lookahead* one, Lookahead* two) {
+  if (!right.bfloat16 && left.columns <= kDepth && left.columns * right.columns <= kCached)
+    return MultiplyBlock(left, right, target, one, two);
   static thread_local Scratch memory;
   const Matrix a = right.bfloat16 ? Folded(left, memory) : left;
   const long passes = RoundUp(a.columns, kDepth) / kDepth, depth = RoundUp(a.columns, passes) / passes;

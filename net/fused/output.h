@@ -3,6 +3,7 @@
 #pragma once
 #include "activations.h"
 #include "channel_sums.h"
+#include "lookahead.h"
 
 namespace fused {
 
@@ -11,23 +12,30 @@ class Output {
  public:
   const Map y, residual;
 
-  // moments: [2, channels], or null. There is an activation only in graphs that have no backward pass.
+  // moments: [2, channels], or null. There is an activation only in graphs that have no backward pass,
+  // whose maps are all in float32.
   Output(const Map& y, const Map& residual = {}, Activation activation = {}, float* moments = nullptr)
       : y(y), residual(residual), activation_(activation), moments_(moments), gathered_(y.channels) {}
 
-  // The kernel adds this itself. Null if there is none.
-  const float* Residual(long first, long count) const {
+  // Where to compute a run before it is given to Write.
+  float* Buffer(long first, long count) const {
     static thread_local Scratch memory;
-    return residual.Read(first, count, memory);
+    return y.Buffer(first, count, memory);
   }
 
-  // Where to compute a run before it is given to Write.
-  float* Buffer(long first, long count) const { return y.Buffer(first, count, Memory()); }
-
   void Write(long first, long count, float* values) {
-    if (!std::holds_alternative<Identity>(activation_)) Activate(activation_, values, count * y.channels);
-    y.Write(first, count, values);
-    if (moments_) gathered_.Add(y.Read(first, count, Memory()), count);  // as they were rounded
+    const Run to = y.From(first), addend = residual.From(first);
+    const long size = count * y.channels;
+    if (!std::holds_alternative<Identity>(activation_))
+      return Activate(activation_, values, addend.data, size), Convert(values, size, to);
+    const bool is_in_place = to.data == values && !addend.data;
+    const auto load = [=](long at, long lanes) FUSED_INLINE {
+      return addend.data ? Load(values + at, lanes) + addend.Load(at, lanes) : Load(values + at, lanes);
+    };
+    const auto store = [=](long at, Vector sum, long lanes)
+                           FUSED_INLINE { return is_in_place ? sum : to.Store(at, sum, lanes); };
+    if (moments_) return gathered_.Add(count, load, store);
+    if (!is_in_place) ForEachVector(size, [=](long at, long lanes) FUSED_INLINE { store(at, load(at, lanes), lanes); });
   }
 
   // After the last Write.
@@ -36,11 +44,6 @@ class Output {
   }
 
  private:
-  static Scratch& Memory() {
-    static thread_local Scratch memory;
-    return memory;
-  }
-
   const Activation activation_;
   float* const moments_;
   Moments gathered_;
@@ -55,43 +58,37 @@ class OutputGradient {
   // moments, dmoments: [2, channels], or null; dbias: [channels], or null
   OutputGradient(const Map& y, std::vector<Map> terms, const float* moments, const float* dmoments,
                  const Map& dresidual = {}, float* dbias = nullptr)
-      : y(y), terms_(terms), dresidual_(dresidual), mean_(moments), dbias_(dbias), sums_(y.channels) {
+      : y(y), terms_(terms), dresidual_(dresidual), period_(Period(y.channels)), dbias_(dbias), sums_(y.channels) {
     if (!moments) return;
-    factors_.assign(dmoments, dmoments + 2 * y.channels);
-    for (long c = 0; c < 2 * y.channels; ++c) factors_[c] *= (c < y.channels ? 1. : 2.) / y.Pixels();
+    mean_ = Repeated(moments, y.channels), offset_ = Repeated(dmoments, y.channels);
+    slope_ = Repeated(dmoments + y.channels, y.channels);
+    for (long c = 0; c < period_; ++c) offset_[c] *= 1. / y.Pixels(), slope_[c] *= 2. / y.Pixels();
   }
 
-  // Valid until this thread's next Read. A sum goes to `to`, if that is given.
-  const float* Read(long first, long count, float* to = nullptr) const {
-    static thread_local Scratch memory[4];
-    const long channels = y.channels;
-    const float* sum = terms_[0].Read(first, count, memory[0]);
-    if (terms_.size() == 1 && !mean_) return sum;
-    if (!to) to = memory[1].Get(count * channels);
-    // The last term is added along with the moments' part, which saves a loop over the run.
-    const size_t alone = terms_.size() - (mean_ && terms_.size() > 1);
-    for (size_t term = 1; term < alone; ++term, sum = to) {
-      const float* more = terms_[term].Read(first, count, memory[2]);
-      ForEachOf(1, count * channels, [=](long at, long) { to[at] = sum[at] + more[at]; });
-    }
-    if (!mean_) return to;
-    const float* more = alone < terms_.size() ? terms_[alone].Read(first, count, memory[2]) : nullptr;
-    const float *values = y.Read(first, count, memory[3]), *mean = mean_, *offset = &factors_[0],
-                *slope = offset + channels;
-    const auto total = [=](long at, long c) { return sum[at] + offset[c] + slope[c] * (values[at] - mean[c]); };
-    more ? ForEachOf(count, channels, [=](long at, long c) { to[at] = total(at, c) + more[at]; })
-         : ForEachOf(count, channels, [=](long at, long c) { to[at] = total(at, c); });
+  // Valid until this thread's next Read. It is in float32, unless the caller can also take bfloat16.
+  // A sum goes to `to`, if that is given and will do.
+  Run Read(long first, long count, bool bfloat16 = false, Run to = {}) const {
+    static thread_local Scratch memory;
+    if (terms_.size() == 1 && mean_.empty() && (bfloat16 || !y.bfloat16)) return terms_[0].From(first);
+    if (!to.data || to.bfloat16 != bfloat16) to = {memory.Get(count * y.channels), bfloat16};
+    y.bfloat16 ? Sum<true>(first, count, to) : Sum<false>(first, count, to);
     return to;
   }
 
   // Read, and pass the run on to the residual and the bias. A kernel takes each pixel once.
-  const float* Take(long first, long count) {
-    const float* run = Read(first, count, dresidual_.bfloat16 ? nullptr : dresidual_.Pixel(first));
+  Run Take(long first, long count, bool bfloat16 = false) {
+    // Rounding for a product must not reach either of those.
+    const bool may_round = bfloat16 && !dbias_ && (!dresidual_.data || dresidual_.bfloat16);
+    const Run run = Read(first, count, may_round, dresidual_.From(first));
     dresidual_.Write(first, count, run);
-    if (dbias_)
-      sums_.AddRun(count, [&](float* sum, float*) {
-        ForEachOf(count, y.channels, [=](long at, long c) { sum[c] += run[at]; });
+    if (!dbias_) return run;
+    sums_.AddRun(count, [&](float* sums, float*) {
+      ForEachColumn(count * y.channels, period_, [=](long c, auto down) FUSED_INLINE {
+        Vector sum = {};
+        down([&](long at, long lanes) FUSED_INLINE { sum += run.Load(at, lanes); });
+        At(sums + c) += sum;
       });
+    });
     return run;
   }
 
@@ -100,20 +97,43 @@ class OutputGradient {
     for (long c = 0; dbias_ && c < y.channels; ++c) dbias_[c] = sums_.First(c);
   }
 
-  // Those that Take touches, for prefetching.
-  std::vector<Map> Maps() const {
-    std::vector<Map> maps = terms_;
-    if (mean_) maps.push_back(y);
-    if (dresidual_.data) maps.push_back(dresidual_);
-    return maps;
+  // Adds what Take will touch.
+  void Announce(long first, long count, Lookahead& ahead) const {
+    ahead.Add(dresidual_, first, count);
+    if (!mean_.empty()) ahead.Add(y, first, count);
+    for (const Map& term : terms_) ahead.Add(term, first, count);
   }
 
  private:
+  // The terms have y's type.
+  template <bool kBFloat16>
+  void Sum(long first, long count, const Run to) const {
+    const auto run_of = [=](const Map& map) { return Run(map.From(first).data, kBFloat16); };
+    const Run values = run_of(y), one = run_of(terms_[0]),
+              two = terms_.size() > 1 ? run_of(terms_[1]) : Run(nullptr, kBFloat16);
+    const Map *const others = terms_.data() + 2, *const end = terms_.data() + terms_.size();
+    const auto sum = [=, start = first * y.channels](long at, long lanes) FUSED_INLINE {
+      Vector total = two.data ? one.Load(at, lanes) + two.Load(at, lanes) : one.Load(at, lanes);
+      for (const Map* term = others; term < end; ++term) total += Run(term->data, kBFloat16).Load(start + at, lanes);
+      return total;
+    };
+    if (mean_.empty())
+      return ForEachVector(count * y.channels,
+                           [=](long at, long lanes) FUSED_INLINE { to.Store(at, sum(at, lanes), lanes); });
+    const float *means = mean_.data(), *offsets = offset_.data(), *slopes = slope_.data();
+    ForEachColumn(count * y.channels, period_, [=](long c, auto down) FUSED_INLINE {
+      const Vector mean = At(means + c), offset = At(offsets + c), slope = At(slopes + c);
+      down([&](long at, long lanes) FUSED_INLINE {
+        to.Store(at, sum(at, lanes) + offset + slope * (values.Load(at, lanes) - mean), lanes);
+      });
+    });
+  }
+
   const std::vector<Map> terms_;
   const Map dresidual_;
-  const float* const mean_;
+  const long period_;
   float* const dbias_;
-  std::vector<float> factors_;  // [2, channels]: dmean / n, and 2 dvariance / n
+  std::vector<float> mean_, offset_, slope_;  // each [period], or empty; the last two are dmean / n and 2 dvariance / n
   ChannelSums sums_;
 };
 

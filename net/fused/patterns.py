@@ -11,7 +11,8 @@ TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)  # transposes from NCHW to NHWC, 
 _POINTWISE = {"height": 1, "width": 1, "stride": 1, "pad": 0, "dilation": 1}
 _WINOGRAD = {**_POINTWISE, "height": 3, "width": 3, "pad": 1}
 _HALVING = {**_POINTWISE, "height": 2, "width": 2, "stride": 2}
-_WIDEST_VECTOR = 16
+_WINOGRAD_CHANNELS, _WIDEST_VECTOR = 8, 16
+_MOST_MERGED = 256  # channels; beyond, the zeros between narrow groups cost more than they save
 _SWAP_HEADS = (0, 2, 1, 3)
 _CONVOLUTIONS = ("convolution", "norm_convolution", "depthwise")
 
@@ -71,12 +72,15 @@ class Patterns:
         if not (window := _window(node)):
             return None
         outputs, inputs, _, _ = self._shapes[node.inputs[1]]
-        if node.get("num_group", 1) == 1:
-            layer = _weighted("convolution", node, window)
-            reads_runs = _has_window(layer, _POINTWISE) or self._is_winograd(layer)
-            return self._with_preceding_norm(layer) if reads_runs else layer.extended(im2col=1)
-        is_depthwise = (node.get("num_group"), inputs, window["dilation"]) == (outputs, 1, 1)
-        return _weighted("depthwise", node, window | {"depthwise": 1}) if is_depthwise else None
+        groups = node.get("num_group", 1)
+        if groups > 1 and (groups, inputs, window["dilation"]) == (outputs, 1, 1):
+            return _weighted("depthwise", node, window | {"depthwise": 1})
+        # oneDNN is quick with groups that are whole blocks of 8, and takes ten times as long with others.
+        if groups > 1 and (inputs == 1 or inputs % 8 == 0 or max(outputs, inputs * groups) > _MOST_MERGED):
+            return None
+        layer = _weighted("convolution", node, window | {"groups": groups})
+        reads_runs = _has_window(layer, _POINTWISE) or self._is_winograd(layer)
+        return self._with_preceding_norm(layer) if reads_runs else layer.extended(im2col=1)
 
     def _dense(self, node: Node, channels_last: bool) -> Fusion | None:
         """A dense layer on tokens or pixels is a 1 x 1 convolution. The head is too small to matter."""
@@ -177,7 +181,7 @@ class Patterns:
         if kind != "max" or not window or not (rounds_down or window == _HALVING):
             return None
         before = self._absorbable(x, "convolution")
-        if window == _HALVING and before and self._is_winograd(before) and _can_end_in_pool(before):
+        if window == _HALVING and before and self._is_winograd(before, _WIDEST_VECTOR) and _can_end_in_pool(before):
             return before.extended("convolution_pool")
         return Fusion("max_pool", {"x": x}, {}, window)
 
@@ -204,10 +208,11 @@ class Patterns:
             return None
         return Fusion("self_attention", maps, {}, {"heads": count, "scale": scaling.get("scalar")}, channels_last=False)
 
-    def _is_winograd(self, convolution: Fusion) -> bool:
-        """Whether it runs as a Winograd convolution at every SIMD width."""
-        channels = self._shapes[convolution.weights["filters"]][:2]
-        return _has_window(convolution, _WINOGRAD) and not any(count % _WIDEST_VECTOR for count in channels)
+    def _is_winograd(self, convolution: Fusion, multiple: int = _WINOGRAD_CHANNELS) -> bool:
+        """Whether it runs as a Winograd convolution, and its channels are a multiple of this."""
+        outputs, inputs = self._shapes[convolution.weights["filters"]][:2]
+        channels = outputs, inputs * convolution.options.get("groups", 1)
+        return _has_window(convolution, _WINOGRAD) and not any(count % multiple for count in channels)
 
     def _swapped(self, at: Port) -> Port | None:
         swap = self._single_use(at, "transpose")

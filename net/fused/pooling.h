@@ -1,67 +1,84 @@
 // The layers that change a map's size.
 #pragma once
-#include <cmath>
-
-#include "maps.h"
+#include "output.h"
 
 namespace fused {
 
-// visit(image, row, column) for every pixel. Each image stays with one thread, after prepare(image).
-template <class Prepare, class Visit>
-void ForEachPixel(const Map& map, Prepare prepare, Visit visit) {
-  ParallelFor(map.images, [&](long, long first, long end) {
-    for (long image = first; image < end; ++image) {
-      prepare(image);
-      for (long row = 0; row < map.height; ++row) {
-        for (long column = 0; column < map.width; ++column) visit(image, row, column);
-      }
+// compute(image, row, values: [columns, channels]) for each row of the output.
+template <class Compute>
+void ForEachRow(Output& output, Compute compute) {
+  const Map& y = output.y;
+  ParallelFor(y.images * y.height, [&](long, long first, long end) {
+    for (long line = first; line < end; ++line) {
+      float* values = output.Buffer(line * y.width, y.width);
+      compute(line / y.height, line % y.height, values);
+      output.Write(line * y.width, y.width, values);
     }
   });
 }
 
-// visit(offset in x) for every pixel under the window of an output pixel.
+// add(image, row, dy: [columns, channels], dx: [height, width, channels]) for each row of the output's gradient.
+template <class Add>
+void ForEachRowBackward(OutputGradient& gradient, const Map& dx, Add add) {
+  const Map& y = gradient.y;
+  const long area = dx.height * dx.width;
+  ParallelFor(y.images, [&](long, long first, long end) {
+    static thread_local Scratch memory;
+    for (long image = first; image < end; ++image) {
+      float* sums = dx.Buffer(image * area, area, memory);
+      std::fill_n(sums, area * dx.channels, 0.f);
+      for (long row = 0; row < y.height; ++row)
+        add(image, row, gradient.Take((image * y.height + row) * y.width, y.width).data, sums);
+      dx.Write(image * area, area, sums);
+    }
+  });
+}
+
+// visit(offset in the output's row, lanes, the maxima, under) for each vector of a row of a max-pool.
+// under(each) calls each(offset in the image, values) for the pixels under its window.
 template <class Visit>
-void ForEachUnder(const Map& x, const Window& window, long image, long row, long column, Visit visit) {
-  const long top = row * window.stride - window.pad, left = column * window.stride - window.pad;
-  for (long i = std::max(top, 0L); i < std::min(top + window.height, x.height); ++i) {
-    for (long j = std::max(left, 0L); j < std::min(left + window.width, x.width); ++j)
-      visit(x.Pixel(image, i, j) - x.data);
+FUSED_INLINE inline void ForEachMaximum(const Map x, const Window window, long image, long row, long columns,
+                                        const Visit visit) {
+  const Run pixels = x.From(image * x.height * x.width);
+  const long top = row * window.stride - window.pad, channels = x.channels, line = x.width * channels;
+  const long first_row = std::max(top, 0L) * line, end_row = std::min(top + window.height, x.height) * line;
+  for (long column = 0; column < columns; ++column) {
+    const long left = column * window.stride - window.pad;
+    const long first = std::max(left, 0L) * channels, end = std::min(left + window.width, x.width) * channels;
+    ForEachVector(channels, [&](long c, long lanes) FUSED_INLINE {
+      const auto under = [&](auto each) FUSED_INLINE {
+        for (long i = first_row + c; i < end_row; i += line) {
+          for (long at = i + first; at < i + end; at += channels) each(at, pixels.Load(at, lanes));
+        }
+      };
+      Vector best = first_row < end_row && first < end ? pixels.Load(first_row + first + c, lanes) : Vector{};
+      under([&](long, Vector next) FUSED_INLINE { best = next > best ? next : best; });
+      visit(column * channels + c, lanes, best, under);
+    });
   }
 }
 
 // x: [images, height, width, channels]; y: [images, rows, columns, channels]
-inline void MaxPool(const Map& x, const Window& window, const Map& y) {
-  ForEachPixel(
-      y, [](long) {},
-      [&](long image, long row, long column) {
-        float* best = y.Pixel(image, row, column);
-        const float* so_far = nullptr;
-        ForEachUnder(x, window, image, row, column, [&](long at) {
-          const float *next = x.data + at, *before = so_far ? so_far : next;
-#pragma omp simd
-          for (long c = 0; c < x.channels; ++c) best[c] = next[c] > before[c] ? next[c] : before[c];
-          so_far = best;
-        });
-      });
+inline void MaxPool(const Map& x, const Window& window, Output& output) {
+  ForEachRow(output, [&](long image, long row, float* y) {
+    ForEachMaximum(x, window, image, row, output.y.width,
+                   [=](long at, long lanes, Vector best, auto) FUSED_INLINE { Store(y + at, best, lanes); });
+  });
 }
 
-// The first of equal maxima gets the gradient. dy: as y; dx: as x
-inline void MaxPoolBackward(const Map& x, const Window& window, const Map& y, const float* dy, const Map& dx) {
-  ForEachPixel(
-      y, [&](long image) { dx.Clear(image, image + 1); },
-      [&](long image, long row, long column) {
-        static thread_local std::vector<float> unclaimed;
-        const float* best = y.Pixel(image, row, column);
-        unclaimed.assign(dy + (best - y.data), dy + (best - y.data) + x.channels);
-        float* rest = unclaimed.data();
-        ForEachUnder(x, window, image, row, column, [&](long at) {
-#pragma omp simd
-          for (long c = 0; c < x.channels; ++c) {
-            const float whole = rest[c], claimed = x.data[at + c] == best[c] ? whole : 0;
-            dx.data[at + c] += claimed, rest[c] = whole - claimed;
-          }
-        });
-      });
+// The first of equal maxima gets the gradient.
+inline void MaxPoolBackward(const Map& x, const Window& window, OutputGradient& gradient, const Map& dx) {
+  ForEachRowBackward(gradient, dx, [&](long image, long row, const float* dy, float* sums) {
+    ForEachMaximum(x, window, image, row, gradient.y.width,
+                   [=](long at, long lanes, Vector best, auto under) FUSED_INLINE {
+                     Vector unclaimed = Load(dy + at, lanes);
+                     under([&](long pixel, Vector values) FUSED_INLINE {
+                       const auto wins = values == best;
+                       Store(sums + pixel, Load(sums + pixel, lanes) + (wins ? unclaimed : 0), lanes);
+                       unclaimed = wins ? 0 : unclaimed;
+                     });
+                   });
+  });
 }
 
 // x: [images, height, width, channels]; y: [images, 1, 1, channels]
@@ -88,25 +105,68 @@ inline void MeanPoolBackward(const Map& dy, const Map& dx) {
   });
 }
 
-// Bilinear, with the corners aligned. Backward, the gradient in `large` is spread over `small`.
-// The two differ only in height and width, and either may be the larger.
-template <bool kBackward>
-void Resize(const Map& small, const Map& large) {
-  const auto prepare = [&](long image) { (kBackward ? small : large).Clear(image, image + 1); };
-  ForEachPixel(large, prepare, [&](long image, long row, long column) {
-    const float y = row * (small.height - 1.f) / std::max(large.height - 1, 1L);
-    const float x = column * (small.width - 1.f) / std::max(large.width - 1, 1L);
-    float* outer = large.Pixel(image, row, column);
-    for (long i = y; i < std::min<long>(long(y) + 2, small.height); ++i) {
-      for (long j = x; j < std::min<long>(long(x) + 2, small.width); ++j) {
-        const float weight = (1 - std::abs(y - i)) * (1 - std::abs(x - j));
-        float* inner = small.Pixel(image, i, j);
-#pragma omp simd
-        for (long c = 0; c < small.channels; ++c)
-          (kBackward ? inner : outer)[c] += weight * (kBackward ? outer : inner)[c];
-      }
+// Bilinear resizing with the corners aligned, of x to y's height and width. Each row of y is made from a `line`,
+// [x's width, channels], that lies between two rows of x.
+class Resize {
+ public:
+  Resize(const Map& x, const Map& y) : x_(x), rows_(Along(x.height, y.height)), columns_(Along(x.width, y.width)) {}
+
+  void Forward(Output& output) const {
+    const long channels = x_.channels, size = x_.width * channels;
+    ForEachRow(output, [&](long image, long row, float* y) {
+      float* line = Line();
+      Mix(x_.From(image * x_.height * x_.width), rows_[row], size, line);
+      for (const Between& column : columns_) Mix(line, column, channels, y), y += channels;
+    });
+  }
+
+  void Backward(OutputGradient& gradient, const Map& dx) const {
+    const long channels = x_.channels, size = x_.width * channels;
+    ForEachRowBackward(gradient, dx, [&](long, long row, const float* dy, float* sums) {
+      float* line = Line();
+      std::fill_n(line, size, 0.f);
+      for (const Between& column : columns_) Share(dy, column, channels, line), dy += channels;
+      Share(line, rows_[row], size, sums);
+    });
+  }
+
+ private:
+  struct Between {
+    long before, after;
+    float weight;  // of the one after
+  };
+
+  // Where each of `to` positions lies among `from`.
+  static std::vector<Between> Along(long from, long to) {
+    std::vector<Between> places;
+    for (long i = 0; i < to; ++i) {
+      const float place = i * (from - 1.f) / std::max(to - 1, 1L);
+      places.push_back({long(place), std::min(long(place) + 1, from - 1), place - long(place)});
     }
-  });
-}
+    return places;
+  }
+
+  // pieces: [any, size] -> to: [size]
+  FUSED_INLINE static void Mix(const Run pieces, const Between place, long size, float* to) {
+    const Run before = pieces.From(place.before * size), after = pieces.From(place.after * size);
+    ForEachVector(size, [=](long at, long lanes) FUSED_INLINE {
+      Store(to + at, (1 - place.weight) * before.Load(at, lanes) + place.weight * after.Load(at, lanes), lanes);
+    });
+  }
+
+  // The reverse, for a gradient.
+  FUSED_INLINE static void Share(const float* from, const Between place, long size, float* pieces) {
+    AddScaled(from, 1 - place.weight, size, pieces + place.before * size);
+    AddScaled(from, place.weight, size, pieces + place.after * size);
+  }
+
+  float* Line() const {
+    static thread_local Scratch memory;
+    return memory.Get(x_.width * x_.channels);
+  }
+
+  const Map x_;
+  const std::vector<Between> rows_, columns_;
+};
 
 }  // namespace fused

@@ -24,7 +24,8 @@ _ANY_LAYOUT = (
     *("Activation", "relu", "sigmoid", "hard_sigmoid", "clip", "_plus_scalar", "_mul_scalar", "_div_scalar", "_copy"),
     *("elemwise_add", "elemwise_mul", "broadcast_add", "broadcast_mul"),
 )
-
+# The operators that MXNet's engine runs as one. The backward pass must let its gradients go early, to be exchanged.
+_BULKS = {"forward_bulk_size": 1000, "backward_bulk_size": 60}
 
 Function = Callable[[NDArray], NDArray]
 
@@ -76,7 +77,7 @@ def rewrite(
 ) -> Graph:
     """The same function of any number of images of this size. `trainable` names the parameters that want gradients."""
     shapes = graph.shapes(shape)
-    safe = apply_workarounds(graph, shapes, float16=set(), on_cpu=True, ungroup=True)
+    safe = apply_workarounds(graph, shapes, float16=set(), on_cpu=True)
     shapes = shapes if safe == graph else safe.shapes(shape)
     rewriter = _Rewriter(safe, shapes, trainable, bfloat16, packs=not backward)
     rewritten = rewriter.result(Patterns(safe, shapes, training, backward)).pruned()
@@ -100,7 +101,7 @@ def _compile(graph: Graph, arrays: dict[str, NDArray]) -> Function:
     index = names.index(INPUT)
     others = [at for at in range(len(names)) if at != index]
     flags = {"data_indices": [index], "param_indices": others, "static_alloc": True, "static_shape": True}
-    operator = mx.nd.CachedOp(symbol, list(flags.items()))
+    operator = mx.nd.CachedOp(symbol, list((flags | _BULKS).items()))
     inputs = [arrays[names[at]] for at in others]
     return lambda x: operator(*inputs[:index], x, *inputs[index:])
 

@@ -1,10 +1,14 @@
-// The processor's widest vector of floats, and memory to work in.
+// The processor's widest vector of floats.
 #pragma once
-#include <sys/mman.h>
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
 
 #include <algorithm>
-#include <cstdlib>
-#include <new>
+#include <cstring>
+
+// For the body of a loop, whose vectors must stay in registers.
+#define FUSED_INLINE __attribute__((always_inline))
 
 namespace fused {
 
@@ -20,6 +24,47 @@ using Words = unsigned __attribute__((vector_size(4 * kLanes), aligned(4), may_a
 
 inline Vector& At(float* address) { return *reinterpret_cast<Vector*>(address); }
 inline const Vector& At(const float* address) { return *reinterpret_cast<const Vector*>(address); }
+
+// A mask of so many lanes, in the form that the processor's loads and stores take.
+#ifdef __AVX512F__
+inline __mmask16 FirstLanes(long lanes) { return (1 << lanes) - 1; }
+#elif defined(__AVX__)
+inline __m256i FirstLanes(long lanes) { return __m256i(Vector{0, 1, 2, 3, 4, 5, 6, 7} < float(lanes)); }
+#endif
+
+// The first lanes of a vector. The others are 0, and their memory is not touched.
+FUSED_INLINE inline Vector Load(const float* from, long lanes) {
+  if (lanes == kLanes) return At(from);
+#ifdef __AVX512F__
+  return _mm512_maskz_loadu_ps(FirstLanes(lanes), from);
+#elif defined(__AVX__)
+  return _mm256_maskload_ps(from, FirstLanes(lanes));
+#else
+  Vector values = {};
+  std::memcpy(&values, from, 4 * lanes);
+  return values;
+#endif
+}
+
+FUSED_INLINE inline void Store(float* to, Vector values, long lanes) {
+  if (lanes == kLanes) return void(At(to) = values);
+#ifdef __AVX512F__
+  _mm512_mask_storeu_ps(to, FirstLanes(lanes), values);
+#elif defined(__AVX__)
+  _mm256_maskstore_ps(to, FirstLanes(lanes), values);
+#else
+  std::memcpy(to, &values, 4 * lanes);
+#endif
+}
+
+// visit(offset, lanes) for the vectors that cover so many numbers.
+template <class Visit>
+FUSED_INLINE inline void ForEachVector(long size, const Visit visit) {
+  long at = 0;
+  for (; at + kLanes <= size; at += kLanes) visit(at, kLanes);
+  if (at < size) visit(at, size - at);
+}
+
 inline long RoundUp(long value, long step) { return (value + step - 1) / step * step; }
 
 // std::bit_cast, which GCC has only from 11 on.
@@ -36,37 +81,9 @@ inline To BitCast(From value) {
 // Rows of this many floats, so far apart, stay out of each other's cache sets.
 inline long Spaced(long columns) { return columns % 64 ? columns : columns + 16; }
 
-constexpr long kHugePage = 2 << 20;  // bytes
-
-// A large map has more small pages than the processor keeps addresses for. Ask before its first use.
-inline void PreferHugePages(float* data, long size) {
-  const long first = RoundUp(long(data), kHugePage), end = long(data + size) / kHugePage * kHugePage;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-}
-
-// Memory that a thread keeps between calls: fresh pages are slower than the arithmetic.
-class Scratch {
- public:
-  ~Scratch() { std::free(data_); }
-  float* Get(long size) {
-    if (size > size_) {
-      std::free(data_);
-      size_ = RoundUp(size, kHugePage / 4);
-      data_ = static_cast<float*>(aligned_alloc(kHugePage, 4 * size_));
-      if (!data_) throw std::bad_alloc();
-      PreferHugePages(data_, size_);
-    }
-    return data_;
-  }
-
- private:
-  float* data_ = nullptr;
-  long size_ = 0;
-};
-
-// A call to memmove would cost more than the few vectors of a first layer's window.
+// A call to memmove would cost more than the few vectors of a window's row.
 inline void CopyShort(const float* from, long size, float* to) {
-  if (size < kLanes || size > 4 * kLanes) return void(std::copy_n(from, size, to));
+  if (size < kLanes) return Store(to, Load(from, size), size);
   for (long at = 0; at < size - kLanes; at += kLanes) At(to + at) = At(from + at);
   At(to + size - kLanes) = At(from + size - kLanes);
 }

@@ -1,9 +1,9 @@
 // 3 x 3 convolutions as 36 matrix products on the tiles of tiles.h, perhaps with the 2 x 2 max-pool that follows.
-//   x: [images, height, width, in]      filters: [out, in, 3, 3], transformed to [36, in, out]
-//   y: [images, height, width, out], or half as high and wide if pooled
-//   winners: [images, tiles down, tiles across, out]
+//   x: [images, height, width, in]      filters: [out, in / groups, 3, 3], transformed to [36, groups, in / groups, out
+//   / groups] y: [images, height, width, out], or half as high and wide if pooled winners: [images, tiles down, tiles
+//   across, out]
 // It stays in float32 at either precision: the transforms would magnify bfloat16's rounding tenfold.
-// For each point, Workspace::out[tiles, out] = Workspace::in[tiles, in] filters[in, out].
+// For each point and group, Workspace::out[tiles, out] = Workspace::in[tiles, in] filters[in, out].
 #pragma once
 #include "input.h"
 #include "output.h"
@@ -11,57 +11,69 @@
 
 namespace fused::winograd {
 
-// [copies, 36 points, rows, columns]. The odd gap keeps the matrices out of each other's cache sets.
+// [copies, 36 points, groups, rows, columns]. The odd gap keeps the matrices out of each other's cache sets.
 struct Planes {
   float* data;
-  long step;
-  Planes() = default;
-  Planes(float* data, long rows, long columns) : data(data), step(Size(rows, columns) / kPoints) {}
-  static long Size(long rows, long columns) { return kPoints * (Panels::Size(rows, columns) + 16); }
-  float* operator[](long point) const { return data + point * step; }
-  Lookahead Ahead(long point) const { return {data ? (*this)[point] : nullptr, step}; }
+  long group_step, step;
+  Planes(float* data, long groups, long rows, long columns)
+      : data(data), group_step(Panels::Size(rows, columns)), step(groups * group_step + 16) {}
+  long Size() const { return kPoints * step; }
+  float* Of(long point, long group = 0) const { return data + point * step + group * group_step; }
 };
 
 class Convolution {
  public:
   static bool Suits(long in, long out, const Window& window) {
     return window.height == 3 && window.width == 3 && window.stride == 1 && window.pad == 1 && window.dilation == 1 &&
-           in % kLanes == 0 && out % kLanes == 0;
+           in % kNarrowest == 0 && out % kNarrowest == 0;
   }
 
   // Of x, only the shape counts here. With `winners`, y is pooled, so the large map never reaches memory. For each tile
-  // and channel, it keeps which pixel won each of the four windows, in two bits.
-  Convolution(const Map& x, long out, float* winners = nullptr)
+  // and channel, it keeps which pixel won each of the four windows, in two bits. Then y's channels must fill whole
+  // vectors, as must each of several groups.
+  Convolution(const Map& x, long out, long groups, float* winners = nullptr)
       : x_(x),
         in_(x.channels),
         out_(out),
+        groups_(groups),
+        group_in_(in_ / groups),
+        group_out_(out / groups),
         winners_(winners),
         down_(TilesAlong(x.height)),
         across_(TilesAlong(x.width)),
-        block_(std::max(1L, TilesInBlock(in_ + out_) / across_)) {}
+        block_(std::max(1L, TilesInBlock(group_in_ + group_out_) / across_)) {}
 
-  long PackedSize() const { return Planes::Size(in_, out_); }
+  long PackedSize() const { return Weights(nullptr).Size(); }
   void PackFilters(const float* filters, float* packed) const { TransformFilters(filters, packed, /*backward=*/false); }
 
   void Forward(const Input& input, const float* packed, const float* bias, Output& output) const {
-    const Planes weights(const_cast<float*>(packed), in_, out_);
+    const Planes weights = Weights(const_cast<float*>(packed));
     ParallelFor(x_.images * down_, [&](long, long first, long end) {
       const Workspace space(*this);
       const Tiles &in = space.in, &out = space.out;
       for (long at = first; at < end; at += block_) {
         const long strips = std::min(block_, end - at), count = strips * across_;
         for (long s = 0; s < strips; ++s) Gather(InputRows(input, at + s, space.zeros), x_.width, in, s * across_);
+        Lookahead maps(kPoints * Products(count));
+        const Span next = Block(x_, at + block_), own = Block(output.y, at);
+        maps.Add(input.x, next.first, next.count);
+        maps.Add(output.residual, own.first, own.count).Add(output.y, own.first, own.count);
         for (long p = 0; p < kPoints; ++p) {
-          Multiply(in.Point(p, count), Panels::Packed(weights[p], in_, out_),
-                   out.Into(p, p == kEvenPoint ? bias : nullptr), weights.Ahead(p + 1), Ahead(x_, at + block_, p));
+          Lookahead operands(Products(count));
+          if (is_wide_) operands.Add(weights.Of(p + 1), 4 * weights.step);
+          const Target target = out.Into(p, p == kEvenPoint ? bias : nullptr);
+          for (long g = 0; g < groups_; ++g) {
+            Multiply(in.Point(p, count, g * group_in_, group_in_),
+                     Panels::Packed(weights.Of(p, g), group_in_, group_out_), target.From(0, g * group_out_), &maps,
+                     is_wide_ ? &operands : nullptr);
+          }
         }
         for (long s = 0; s < strips; ++s) {
           const Band band = OutputBand(output.y, at + s);
           if (band.count <= 0) continue;  // a pool that rounds down drops an odd last row
           float* values = output.Buffer(band.first, band.count);
           const Rows<4> rows = winners_ ? space.unpooled : band.RowsIn<4>(values, space.discarded);
-          Spread(out, s * across_, x_.width, band.RowsIn<4>(output.Residual(band.first, band.count), space.zeros),
-                 rows);
+          Spread(out, s * across_, x_.width, rows);
           if (winners_) Pool(rows, at + s, band, values);
           output.Write(band.first, band.count, values);
         }
@@ -71,10 +83,10 @@ class Convolution {
 
   void Backward(const Input& input, const float* filters, OutputGradient& gradient, float* dfilters) const {
     const bool passes_back = input.WantsGradient();
-    float* packed = passes_back ? Memory().weights.Get(Planes::Size(out_, in_)) : nullptr;
-    const Planes weights = passes_back ? TransformFilters(filters, packed, /*backward=*/true) : Planes{};
+    const Planes weights = Weights(passes_back ? Memory().weights.Get(Weights(nullptr, true).Size()) : nullptr, true);
+    if (passes_back) TransformFilters(filters, weights.data, /*backward=*/true);
     const long parts = Threads(x_.images);
-    const Planes sums(Memory().sums.Get(parts * Planes::Size(in_, out_)), in_, out_);
+    const Planes sums = Weights(Memory().sums.Get(parts * PackedSize()));
     ParallelFor(x_.images, [&](long part, long first, long end) {
       const Workspace space(*this);
       const Tiles &in = space.in, &out = space.out;
@@ -82,26 +94,40 @@ class Convolution {
         const long strips = std::min(block_, end * down_ - at), count = strips * across_;
         for (long s = 0; s < strips; ++s) {
           const Band band = OutputBand(gradient.y, at + s);
-          const float* dy = gradient.Take(band.first, band.count);
+          const float* dy = gradient.Take(band.first, band.count).data;
           if (winners_) Unpool(at + s, band, dy, space.unpooled);
           Gather(winners_ ? space.unpooled : band.RowsIn<4>(dy, space.zeros), x_.width, out, s * across_);
           if (dfilters) Gather(InputRows(input, at + s, space.zeros), x_.width, in, s * across_);
         }
+        const long products = Products(count) * (dfilters && passes_back ? 2 : 1);
+        Lookahead maps(kPoints * products);
+        const Span own = Block(x_, at), next = Block(x_, at + block_), next_dy = Block(gradient.y, at + block_);
+        maps.Add(input.x, next.first, next.count), gradient.Announce(next_dy.first, next_dy.count, maps);
+        maps.Add(input.dx, own.first, own.count);
         for (long p = 0; p < kPoints; ++p) {
-          const Matrix dy = out.Point(p, count);
-          float* sum = sums[part * kPoints + p];
-          const Target onto{sum, at == first * down_ ? nullptr : sum, out_};
-          if (dfilters)
-            Multiply(in.Point(p, count).Transposed(), Panels::InPlace(dy), onto, weights.Ahead(p), in.Ahead(p + 1));
-          if (passes_back)
-            Multiply(dy, Panels::Packed(weights[p], out_, in_), in.Into(p), sums.Ahead(part * kPoints + p + 1),
-                     out.Ahead(p + 1));
+          Lookahead operands(products), *ahead = is_wide_ ? &operands : nullptr;
+          if (is_wide_) {
+            operands.Add(sums.Of(part * kPoints + p + 1), 4 * sums.step)
+                .Add(in[p + 1], 4 * in.point_step)
+                .Add(out[p + 1], 4 * out.point_step);
+            if (passes_back) operands.Add(weights.Of(p), 4 * weights.step);
+          }
+          for (long g = 0; g < groups_; ++g) {
+            const Matrix x = in.Point(p, count, g * group_in_, group_in_),
+                         dy = out.Point(p, count, g * group_out_, group_out_);
+            float* sum = sums.Of(part * kPoints + p, g);
+            const Target onto{sum, at == first * down_ ? nullptr : sum, group_out_};
+            if (dfilters) Multiply(x.Transposed(), Panels::InPlace(dy), onto, &maps, ahead);
+            if (passes_back)
+              Multiply(dy, Panels::Packed(weights.Of(p, g), group_out_, group_in_), in.Into(p).From(0, g * group_in_),
+                       &maps, ahead);
+          }
         }
         for (long s = 0; passes_back && s < strips; ++s) PassBack(space, s * across_, at + s, input);
       }
     });
     if (!dfilters) return;
-    SumParts(sums.data, parts, kPoints * sums.step);
+    SumParts(sums.data, parts, sums.Size());
     UntransformFilters(sums, dfilters);
   }
 
@@ -134,12 +160,24 @@ class Convolution {
   };
 
   // Narrow layers stay in L2. Wide ones cannot, and need more tiles to pay for fetching their weights.
-  static long TilesInBlock(long channels) { return channels <= 64 ? 24 : channels <= 128 ? 48 : 96; }
+  static long TilesInBlock(long channels) { return channels <= 16 ? 64 : channels <= 128 ? 48 : 96; }
 
-  // One point's part of the pixels of the block at this strip.
-  Lookahead Ahead(const Map& map, long strip, long point) const {
-    const long first = Band(map, strip / down_, strip % down_ * 4, 4).first, pixels = 4 * block_ * map.width;
-    return {map, first + point * pixels / kPoints, pixels / kPoints + 1};
+  // For the backward pass, each matrix is transposed.
+  Planes Weights(float* data, bool backward = false) const {
+    return {data, groups_, backward ? group_out_ : group_in_, backward ? group_in_ : group_out_};
+  }
+
+  // The multiply-adds for one point of so many tiles.
+  long Products(long tiles) const { return tiles * in_ * RoundUp(group_out_, kLanes); }
+
+  struct Span {
+    long first, count;
+  };
+
+  // About the pixels of the block from this strip on.
+  Span Block(const Map& map, long strip) const {
+    const long area = map.height * map.width;
+    return {strip * area / down_, block_ * area / down_};
   }
 
   Band OutputBand(const Map& y, long strip) const {
@@ -149,16 +187,16 @@ class Convolution {
 
   Rows<6> InputRows(const Input& input, long strip, float* zeros) const {
     const Band band(x_, strip / down_, strip % down_ * 4 - 1, 6);
-    return band.RowsIn<6>(input.Read(band.first, band.count), zeros);
+    return band.RowsIn<6>(input.Read(band.first, band.count).data, zeros);
   }
 
   // A strip's last two rows of dx are the first two of the next strip, so they wait in the workspace for that one.
   void PassBack(const Workspace& space, long first_tile, long strip, const Input& input) const {
     const long row = x_.width * in_, number = strip % down_;
-    Rows<6> rows, addends;
-    for (long i = 0; i < 6; ++i) rows[i] = space.dx + i * row, addends[i] = space.zeros;
-    if (number) addends[0] = rows[4], addends[1] = rows[5];
-    Spread(space.in, first_tile, x_.width, addends, rows);
+    Rows<6> rows;
+    for (long i = 0; i < 6; ++i) rows[i] = space.dx + i * row;
+    Spread(space.in, first_tile, x_.width, rows,
+           number ? Rows<2>{rows[4], rows[5]} : Rows<2>{space.zeros, space.zeros});
     const Band done(x_, strip / down_, number * 4 - 1, number == down_ - 1 ? 6 : 4);
     input.WriteGradient(done.first, done.count, rows[number == 0]);
   }
@@ -209,47 +247,52 @@ class Convolution {
     });
   }
 
-  // Each plane as Panels: input by output channels or, for the backward pass, the reverse.
-  Planes TransformFilters(const float* filters, float* packed, bool backward) const {
-    const long rows = backward ? out_ : in_, columns = backward ? in_ : out_;
-    const long row_step = 9 * (backward ? in_ : 1), column_step = 9 * (backward ? 1 : in_);
-    const Planes planes(packed, rows, columns);
-    ParallelFor(RoundUp(columns, kPanelColumns) / kPanelColumns, [&](long, long first, long end) {
-      for (long panel = first * kPanelColumns; panel < end * kPanelColumns; panel += kPanelColumns) {
+  // Each matrix as Panels: input by output channels or, for the backward pass, the reverse.
+  void TransformFilters(const float* filters, float* packed, bool backward) const {
+    const long rows = backward ? group_out_ : group_in_, columns = backward ? group_in_ : group_out_;
+    const long row_step = 9 * (backward ? group_in_ : 1), column_step = 9 * (backward ? 1 : group_in_);
+    const long panels = RoundUp(columns, kPanelColumns) / kPanelColumns;
+    const Planes planes = Weights(packed, backward);
+    ParallelFor(groups_ * panels, [&](long, long first, long end) {
+      for (long piece = first; piece < end; ++piece) {
+        const long group = piece / panels, panel = piece % panels * kPanelColumns;
+        const float* own = filters + group * 9 * rows * columns;
         for (long row = 0; row < rows; ++row) {
           for (long column = panel; column < std::min(panel + kPanelColumns, columns); column += kLanes) {
-            float taps[9][kLanes];
-            Copy({filters + row * row_step + column * column_step, 9, kLanes, 1, column_step}, taps[0], kLanes);
-            float* to = planes.data + panel * rows + row * kPanelColumns + column - panel;
+            float taps[9][kLanes] = {};
+            Copy({own + row * row_step + column * column_step, 9, std::min(kLanes, columns - column), 1, column_step},
+                 taps[0], kLanes);
+            float* to = planes.Of(0, group) + panel * rows + row * kPanelColumns + column - panel;
             MapFilter<false>([&](int i, int j) -> Vector { return At(taps[3 * i + j]); },
                              [&](int i, int j, Vector value) { At(to + (6 * i + j) * planes.step) = value; });
           }
         }
       }
     });
-    return planes;
   }
 
-  // sums: [36, in, out] -> dfilters: [out, in, 3, 3]
+  // sums: [36, groups, in / groups, out / groups] -> dfilters: [out, in / groups, 3, 3]
   void UntransformFilters(const Planes sums, float* dfilters) const {
-    ParallelFor(out_ / kLanes, [&](long, long first, long end) {
-      for (long in = 0; in < in_; ++in) {
+    ParallelFor(RoundUp(out_, kLanes) / kLanes, [&](long, long first, long end) {
+      for (long in = 0; in < group_in_; ++in) {
         for (long out = first * kLanes; out < end * kLanes; out += kLanes) {
-          const float* from = sums.data + in * out_ + out;
+          const float* from = sums.Of(0, out / group_out_) + in * group_out_ + out % group_out_;
           float taps[9][kLanes];
           MapFilter<true>([&](int i, int j) -> Vector { return At(from + (6 * i + j) * sums.step); },
                           [&](int i, int j, Vector value) { At(taps[3 * i + j]) = value; });
-          Copy(RowMajor(taps[0], 9, kLanes).Transposed(), dfilters + (out * in_ + in) * 9, 9 * in_);
+          Copy(RowMajor(taps[0], 9, kLanes).Transposed().Rows(0, out_ - out), dfilters + (out * group_in_ + in) * 9,
+               9 * group_in_);
         }
       }
     });
   }
 
   const Map x_;
-  const long in_, out_;
+  const long in_, out_, groups_, group_in_, group_out_;
   float* const winners_;
-  const long down_, across_;  // an image's tiles
-  const long block_;          // in strips
+  const long down_, across_;                          // an image's tiles
+  const long block_;                                  // in strips
+  const bool is_wide_ = group_in_ + group_out_ > 64;  // then the products' operands do not stay in L2
 };
 
 }  // namespace fused::winograd

@@ -7,7 +7,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon import nn
-from side_by_side import observe
+from side_by_side import Beside, observe
 from support import TINY, log_of, records, weights
 
 import resattn
@@ -16,7 +16,7 @@ from resattn.net.fused import processor
 from resattn.net.fused.rewrite import fuse, rewrite
 from resattn.net.nodes import trace
 from resattn.net.shapes import finish_by_running
-from resattn.net.units import chain, convolution, norm_relu, transition, units
+from resattn.net.units import chain, convolution, norm_relu, resize_like, transition, units
 from resattn.net.zoo import vit
 from resattn.training import precision
 
@@ -69,6 +69,8 @@ def test_a_transformer_stays_near_its_float32_self():
         lambda: [units(64, 1, "post-activation"), transition(32, 2)],
         lambda: [Attention(units(64, 1), chain(convolution(64), nn.Activation("sigmoid")))],
         lambda: [*norm_relu(), convolution(64, 5, 2, groups=64), *norm_relu()],
+        lambda: [convolution(21), Beside(chain(*norm_relu(), convolution(21)), lambda F, y, x: y + x), *norm_relu()],
+        lambda: [Beside(chain(convolution(64, 1, 2), units(64, 2)), resize_like), units(64, 1)],
     ],
 )
 def test_maps_stored_in_bfloat16_keep_a_net_near_its_float32_self(layers):
@@ -77,10 +79,11 @@ def test_maps_stored_in_bfloat16_keep_a_net_near_its_float32_self(layers):
     assert_near_in_bfloat16(net, mx.nd.random.normal(shape=(6, 3, 9, 11)))
 
 
-def test_pooled_maps_in_bfloat16_keep_a_net_near_its_float32_self(random):
+@pytest.mark.parametrize("channels", [16, 13])  # with the pool inside the convolution, and after it
+def test_pooled_maps_in_bfloat16_keep_a_net_near_its_float32_self(random, channels):
     """Each window has a clear maximum. Among close values, rounding would send the gradient to another one."""
     x = mx.nd.array(np.kron(random.random((6, 3, 5, 6)), [[1, 8], [2, 1]])[..., :9, :11])
-    net = chain(convolution(64), convolution(16, 3), nn.MaxPool2D(2, 2), *norm_relu(), convolution(5))
+    net = chain(convolution(64), convolution(channels, 3), nn.MaxPool2D(2, 2), *norm_relu(), convolution(5))
     net.initialize(mx.init.MSRAPrelu())
     finish_by_running(net, x)
     net[0].weight.set_data(net[0].weight.data().abs())

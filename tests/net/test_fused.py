@@ -1,5 +1,7 @@
 """Each fused operator against MXNet's own, at odd sizes."""
 
+import os
+import subprocess
 import sys
 
 import mxnet as mx
@@ -8,13 +10,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from mxnet.gluon import nn
+from scipy.stats import norm as normal
 from side_by_side import Beside, assert_same, operators_of
-from support import execute
+from support import ROOT, execute
 
 from resattn.net.attention import Attention
 from resattn.net.fused.rewrite import fuse
 from resattn.net.shapes import finish_by_running
-from resattn.net.units import chain, convolution, norm_relu
+from resattn.net.units import chain, convolution, norm_relu, units
 from resattn.net.zoo import vit
 from resattn.net.zoo.mlp import MLP
 from resattn.optim.batch_norm import freeze
@@ -52,10 +55,37 @@ def test_depthwise_convolutions(channels, kernel, stride, padded, side):
     assert "fused_depthwise" in assert_same(chain(convolution(channels), layer), (3, 3, side, side + 5))
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "groups", "stride"), [(32, 32, 8, 1), (6, 15, 3, 2)])
-def test_narrow_groups_become_one_convolution(inputs, outputs, groups, stride):
-    net = chain(convolution(inputs), nn.Conv2D(outputs, 3, stride, 1, groups=groups))
-    assert "Convolution" not in assert_same(net, (3, 3, 9, 11))
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "groups", "kernel", "stride"),
+    [(32, 32, 8, 3, 1), (96, 96, 16, 3, 1), (24, 24, 6, 3, 1), (16, 32, 4, 3, 1), (6, 15, 3, 3, 2), (12, 6, 3, 1, 1)],
+)
+def test_narrow_groups_are_merged(inputs, outputs, groups, kernel, stride):
+    layer = nn.Conv2D(outputs, kernel, stride, kernel // 2, groups=groups)
+    used = assert_same(chain(convolution(inputs), *norm_relu(), layer, nn.MaxPool2D(2, 2)), (3, 3, 9, 11))
+    assert all(op.startswith("fused_") for op in used - {"transpose"})
+
+
+def test_narrow_groups_with_their_pool():
+    net = chain(convolution(32), nn.Conv2D(32, 3, padding=1, groups=8), nn.MaxPool2D(2, 2))
+    assert "fused_convolution_pool" in assert_same(net, (3, 3, 9, 11))
+
+
+@pytest.mark.parametrize("outputs", [8, 24, 40, 57, 72, 111])
+def test_products_with_any_rest_of_rows_and_columns(outputs):
+    net = chain(nn.Dense(19, flatten=False), nn.Dense(outputs, flatten=False))
+    net.initialize()
+    finish_by_running(net, mx.nd.ones((1, 1, 3)))
+    fused = fuse(net)
+    for rows in range(1, 20):
+        x = mx.nd.random.normal(shape=(rows, 1, 3))
+        np.testing.assert_allclose(fused(x).asnumpy(), net(x).asnumpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "width"), [(8, 8, 12), (8, 8, 7), (24, 16, 5), (16, 40, 9), (8, 8, 2)])
+def test_winograd_on_half_vectors(inputs, outputs, width):
+    residual = Beside(chain(*norm_relu(), nn.Conv2D(outputs, 3, padding=1)), lambda F, y, x: y + x)
+    net = chain(convolution(inputs), *norm_relu(), convolution(outputs, 3), residual)
+    assert "fused_norm" not in assert_same(net, (5, 3, 10, width), tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(531, 275, 1), (275, 531, 1), (70, 217, 2)])
@@ -106,6 +136,14 @@ LAYERS = {
     "pool over ties": lambda: [nn.Activation("relu"), nn.MaxPool2D(2, 2)],
     "global pools": lambda: [Beside(nn.GlobalMaxPool2D(), lambda F, y, x: F.broadcast_add(x, y)), nn.GlobalAvgPool2D()],
     "resize": lambda: [Beside(nn.MaxPool2D(3, 2, 1), lambda F, y, x: F.contrib.BilinearResize2D(y, x, mode="like"))],
+    "a pool and a resize with several readers and a norm": lambda: [
+        Beside(
+            chain(nn.MaxPool2D(3, 2, 1), units(12, 1)),
+            lambda F, y, x: F.contrib.BilinearResize2D(y, x, mode="like"),
+        ),
+        units(12, 1),
+    ],
+    "shrinking": lambda: [nn.HybridLambda(lambda F, x: F.contrib.BilinearResize2D(x, height=4, width=1))],
     "gate": lambda: [Attention(convolution(12), chain(convolution(12), nn.Activation("sigmoid")))],
     "norm, residual and relu": lambda: [Beside(nn.BatchNorm(), lambda F, y, x: F.Activation(y + x, "relu"))],
     "excitation": lambda: [
@@ -142,6 +180,18 @@ def test_an_activation_alone_and_inside_the_next_convolution(name, normalised):
     net = chain(convolution(13), *layers(), convolution(13), *layers())
     fused = {"fused_convolution", "fused_norm_convolution", "fused_norm"}
     assert assert_same(net, (5, 3, 7, 9), widen) == {"transpose", *fused}
+
+
+def test_gelu_and_its_slope_are_as_exact_as_float32():
+    x = np.concatenate([np.linspace(-9, 9, 1001), [-1e30, 1e30]]).astype(np.float32)
+    net = chain(nn.Conv2D(len(x), 1, in_channels=1), nn.GELU())
+    net.initialize()
+    net[0].bias.set_data(mx.nd.array(x))
+    with mx.autograd.record():
+        y = fuse(net)(mx.nd.zeros((1, 1, 1, 1)))
+    y.backward()
+    np.testing.assert_allclose(y.asnumpy().ravel(), x * normal.cdf(x), rtol=2e-7, atol=3e-7)
+    np.testing.assert_allclose(net[0].bias.grad().asnumpy(), normal.cdf(x) + x * normal.pdf(x), atol=1.5e-6)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -184,6 +234,13 @@ def test_frozen_parts():
     assert_same(
         chain(convolution(8, 3), *norm_relu(), convolution(8), *norm_relu(), convolution(4)), (4, 3, 6, 6), freeze_some
     )
+
+
+@pytest.mark.slow
+def test_eight_lanes_give_the_same():
+    tests = [__file__, ROOT / "tests/net/test_bfloat16.py", "-k", "not resumes and not pays"]
+    env = os.environ | {"CXX": str(ROOT / "tests/seeds/g++-avx2"), "XDG_CACHE_HOME": os.path.abspath("cache")}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--basetemp=inner", *tests], env=env, check=True)
 
 
 def test_three_threads_give_the_same():
