@@ -105,28 +105,33 @@ class OutputGradient {
   }
 
  private:
-  // The terms have y's type.
-  template <bool kBFloat16>
+  // The terms have y's type. With so many maps, it pays to read each in order, and to test nothing in the loop.
+  template <bool kBFloat16, long kTerms>  // 3 stands for any more
   void Sum(long first, long count, const Run to) const {
     const auto run_of = [=](const Map& map) { return Run(map.From(first).data, kBFloat16); };
-    const Run values = run_of(y), one = run_of(terms_[0]),
-              two = terms_.size() > 1 ? run_of(terms_[1]) : Run(nullptr, kBFloat16);
-    const Map *const others = terms_.data() + 2, *const end = terms_.data() + terms_.size();
+    const Run values = run_of(y), one = run_of(terms_[0]), two = run_of(terms_[kTerms > 1]);
+    const Map *const others = terms_.data() + std::min(kTerms, 2L), *const end = terms_.data() + terms_.size();
     const auto sum = [=, start = first * y.channels](long at, long lanes) FUSED_INLINE {
-      Vector total = two.data ? one.Load(at, lanes) + two.Load(at, lanes) : one.Load(at, lanes);
-      for (const Map* term = others; term < end; ++term) total += Run(term->data, kBFloat16).Load(start + at, lanes);
+      Vector total = kTerms > 1 ? one.Load(at, lanes) + two.Load(at, lanes) : one.Load(at, lanes);
+      for (const Map* term = others; kTerms > 2 && term < end; ++term)
+        total += Run(term->data, kBFloat16).Load(start + at, lanes);
       return total;
     };
+    const long size = count * y.channels, period = period_;
     if (mean_.empty())
-      return ForEachVector(count * y.channels,
-                           [=](long at, long lanes) FUSED_INLINE { to.Store(at, sum(at, lanes), lanes); });
-    const float *means = mean_.data(), *offsets = offset_.data(), *slopes = slope_.data();
-    ForEachColumn(count * y.channels, period_, [=](long c, auto down) FUSED_INLINE {
-      const Vector mean = At(means + c), offset = At(offsets + c), slope = At(slopes + c);
-      down([&](long at, long lanes) FUSED_INLINE {
-        to.Store(at, sum(at, lanes) + offset + slope * (values.Load(at, lanes) - mean), lanes);
-      });
+      return ForEachVector(size, [=](long at, long lanes) FUSED_INLINE { to.Store(at, sum(at, lanes), lanes); });
+    const float *mean = mean_.data(), *offset = offset_.data(), *slope = slope_.data();
+    long c = 0;
+    ForEachVector(size, [=, &c](long at, long lanes) FUSED_INLINE {
+      to.Store(at, sum(at, lanes) + At(offset + c) + At(slope + c) * (values.Load(at, lanes) - At(mean + c)), lanes);
+      c = c + kLanes == period ? 0 : c + kLanes;
     });
+  }
+
+  template <bool kBFloat16>
+  void Sum(long first, long count, const Run to) const {
+    if (terms_.size() == 1) return Sum<kBFloat16, 1>(first, count, to);
+    terms_.size() == 2 ? Sum<kBFloat16, 2>(first, count, to) : Sum<kBFloat16, 3>(first, count, to);
   }
 
   const std::vector<Map> terms_;
