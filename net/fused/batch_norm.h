@@ -31,25 +31,27 @@ class BatchNorm {
 
   // The residual may be absent.
   void Forward(const Run x, const Run residual, long count, const Run y) const {
-    ForEachSum(x, residual, count, [=](auto activation, long, auto down) FUSED_INLINE {
-      down([&](long at, long lanes, Vector, Vector sum) FUSED_INLINE { y.Store(at, activation.Value(sum), lanes); });
+    ForEachSum(x, residual, count, y.bfloat16, [=](auto activation, auto is_usual, long, auto down) FUSED_INLINE {
+      down([&](long at, long lanes, Vector, Vector sum)
+               FUSED_INLINE { Known(is_usual, y).Store(at, activation.Value(sum), lanes); });
     });
   }
 
   // dresidual may be absent, and dx may be dy.
   void Backward(const Run x, const Run residual, long count, const Run dy, const Run dx, const Run dresidual) {
     sums_.AddRun(count, [&, scales = scale_.data()](float* plain_sums, float* weighted_sums) {
-      ForEachSum(x, residual, count, [=](auto activation, long c, auto down) FUSED_INLINE {
-        const Vector scale = At(scales + c);
-        Vector plain = {}, weighted = {};
-        down([&](long at, long lanes, Vector centred, Vector sum) FUSED_INLINE {
-          const Vector gradient = activation.Back(sum, dy.Load(at, lanes));
-          if (dresidual.data) dresidual.Store(at, gradient, lanes);
-          dx.Store(at, gradient * scale, lanes);
-          plain += gradient, weighted += gradient * centred;
-        });
-        At(plain_sums + c) += plain, At(weighted_sums + c) += weighted;
-      });
+      ForEachSum(x, residual, count, dy.bfloat16 || dx.bfloat16,
+                 [=](auto activation, auto is_usual, long c, auto down) FUSED_INLINE {
+                   const Vector scale = At(scales + c);
+                   Vector plain = {}, weighted = {};
+                   down([&](long at, long lanes, Vector centred, Vector sum) FUSED_INLINE {
+                     const Vector gradient = activation.Back(sum, Known(is_usual, dy).Load(at, lanes));
+                     if (!is_usual && dresidual.data) dresidual.Store(at, gradient, lanes);
+                     Known(is_usual, dx).Store(at, gradient * scale, lanes);
+                     plain += gradient, weighted += gradient * centred;
+                   });
+                   At(plain_sums + c) += plain, At(weighted_sums + c) += weighted;
+                 });
     });
   }
 
@@ -65,23 +67,29 @@ class BatchNorm {
   }
 
  private:
-  // As ForEachColumn, with visit(activation, offset in the period, down), and then
+  // The usual case, in float32 and without a residual, has loops of its own that test nothing.
+  FUSED_INLINE static Run Known(bool is_usual, const Run run) { return is_usual ? Run(run.data) : run; }
+
+  // As ForEachColumn, with visit(activation, whether it is the usual case, offset in the period, down), and then
   // each(offset in the run, lanes, x - mean, what the activation is given).
   template <class Visit>
-  void ForEachSum(const Run x, const Run residual, long count, const Visit visit) const {
+  void ForEachSum(const Run x, const Run residual, long count, bool visits_bfloat16, const Visit visit) const {
     const float *means = mean_.data(), *scales = scale_.data(), *betas = beta_.data();
-    const auto run = [&](auto activation) {
+    const auto run = [&](auto activation, auto is_usual) {
       ForEachColumn(count * channels_, mean_.size(), [=](long c, auto down) FUSED_INLINE {
         const Vector mean = At(means + c), scale = At(scales + c), beta = At(betas + c);
-        visit(activation, c, [&](auto each) FUSED_INLINE {
+        visit(activation, is_usual, c, [&](auto each) FUSED_INLINE {
           down([&](long at, long lanes) FUSED_INLINE {
-            const Vector centred = x.Load(at, lanes) - mean, normalised = centred * scale + beta;
-            each(at, lanes, centred, residual.data ? normalised + residual.Load(at, lanes) : normalised);
+            const Vector centred = Known(is_usual, x).Load(at, lanes) - mean, normalised = centred * scale + beta;
+            each(at, lanes, centred, !is_usual && residual.data ? normalised + residual.Load(at, lanes) : normalised);
           });
         });
       });
     };
-    std::visit(run, activation_);
+    const bool is_usual = !residual.data && !x.bfloat16 && !visits_bfloat16;
+    std::visit(
+        [&](auto activation) { is_usual ? run(activation, std::true_type{}) : run(activation, std::false_type{}); },
+        activation_);
   }
 
   const long channels_;
