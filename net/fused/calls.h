@@ -70,16 +70,16 @@ struct Call {
   float* Saved() const { return outputs[1].data<float>(); }  // what the forward pass leaves for the backward pass
 
   // run(Output&). `residual` is the role of a map that the kernel adds.
-  template <class Run>
-  void WithOutput(Run run, const char* residual = "") const {
+  template <class Work>
+  void WithOutput(Work run, const char* residual = "") const {
     Output output(Y(), In(residual), ActivationNamed(Text("output_activation")), MomentsAmong(outputs));
     run(output);
     output.Finish();
   }
 
   // run(OutputGradient&)
-  template <class Run>
-  void WithGradient(Run run, const char* residual = "") const {
+  template <class Work>
+  void WithGradient(Work run, const char* residual = "") const {
     std::vector<Map> terms = {DY()};
     for (long at = Outputs() - Int("extra_readers"); at < Outputs(); ++at) terms.push_back(AsMap(output_gradients[at]));
     OutputGradient gradient(Y(), terms, MomentsAmong(outputs), MomentsAmong(output_gradients), Gradient(residual),

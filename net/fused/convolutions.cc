@@ -79,8 +79,8 @@ struct Norm : Layer {
 long Groups(const Call& c) { return std::max(c.Int("groups"), 1L); }
 
 // run(the method for an input of this shape). Each has PackedSize, PackFilters, Forward and Backward.
-template <class Run>
-void WithMethod(const Call& c, const Map& x, long out, Run run, float* winners = nullptr) {
+template <class Work>
+void WithMethod(const Call& c, const Map& x, long out, Work run, float* winners = nullptr) {
   const Window window = c.GetWindow();
   if (c.Has("depthwise")) return run(DepthwiseConvolution(out, window));
   const long in = x.channels, groups = Groups(c);

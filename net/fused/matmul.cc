@@ -38,9 +38,9 @@ struct Kernel {
         for (long j = 0; j < kVectors; ++j) sums[i][j] = Added(sums[i][j], factor, row[j]);
       }
     };
-    if (a.columns > kBetweenFetches)
-      ForEachSum<kRows, kVectors>([&](long i, long j)
-                                      FUSED_INLINE { __builtin_prefetch(c.data + i * c.step + j * kLanes); });
+    const auto offset = [=](long i, long j) { return i * c.step + j * kLanes; };
+    const auto fetch = [&](long i, long j) FUSED_INLINE { __builtin_prefetch(c.data + offset(i, j)); };
+    if (a.columns > kBetweenFetches) ForEachSum<kRows, kVectors>(fetch);
     for (long k = 0; k < a.columns;) {
       const long end = std::min(k + kBetweenFetches, a.columns);
       if (one) one->Step((end - k) * kRows * kVectors);
@@ -48,14 +48,12 @@ struct Kernel {
       for (; k + 4 <= end; k += 4) add_products(k), add_products(k + 1), add_products(k + 2), add_products(k + 3);
       for (; k < end; ++k) add_products(k);
     }
-    if (c.bias)
-      ForEachSum<kRows, kVectors>([&](long i, long j)
-                                      FUSED_INLINE { sums[i][j] += Load(c.bias + j * kLanes, lanes(j)); });
-    if (c.addend)
-      ForEachSum<kRows, kVectors>(
-          [&](long i, long j) FUSED_INLINE { sums[i][j] += Load(c.addend + i * c.step + j * kLanes, lanes(j)); });
-    ForEachSum<kRows, kVectors>([&](long i, long j)
-                                    FUSED_INLINE { Store(c.data + i * c.step + j * kLanes, sums[i][j], lanes(j)); });
+    const auto add_bias = [&](long i, long j) FUSED_INLINE { sums[i][j] += Load(c.bias + j * kLanes, lanes(j)); };
+    const auto add_onto = [&](long i, long j) FUSED_INLINE { sums[i][j] += Load(c.addend + offset(i, j), lanes(j)); };
+    const auto store = [&](long i, long j) FUSED_INLINE { Store(c.data + offset(i, j), sums[i][j], lanes(j)); };
+    if (c.bias) ForEachSum<kRows, kVectors>(add_bias);
+    if (c.addend) ForEachSum<kRows, kVectors>(add_onto);
+    ForEachSum<kRows, kVectors>(store);
   }
 
   template <long kRows, long kVectors, class Visit>
@@ -113,8 +111,8 @@ struct Kernel {
   }
 
   static void Block(const Matrix& a, const Panels& b, const Target& c, Lookahead* one, Lookahead* two) {
-    const long rest = (b.columns + kLanes - 1) / kLanes % (2 * kPanels),
-               whole = (b.columns + kLanes - 1) / kAcross * kAcross;
+    const long padded = RoundUp(b.columns, kLanes), whole = padded / kAcross * kAcross;
+    const long rest = (padded - whole) / kLanes;  // in vectors
     if (whole) Columns<2 * kPanels>(a, b.Until(whole), c, one, two);
     if (!rest) return;
     const Panels last = b.From(whole / kPanelColumns);

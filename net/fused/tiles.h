@@ -38,8 +38,8 @@ struct Narrow {
 };
 
 // run(the widest that divides this length)
-template <class Run>
-FUSED_INLINE inline void WithLanesFor(long length, Run run) {
+template <class Work>
+FUSED_INLINE inline void WithLanesFor(long length, Work run) {
   kNarrowest < kLanes&& length % kLanes ? run(Narrow{}) : run(Wide{});
 }
 

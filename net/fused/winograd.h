@@ -1,7 +1,7 @@
 // 3 x 3 convolutions as 36 matrix products on the tiles of tiles.h, perhaps with the 2 x 2 max-pool that follows.
-//   x: [images, height, width, in]      filters: [out, in / groups, 3, 3], transformed to [36, groups, in / groups, out
-//   / groups] y: [images, height, width, out], or half as high and wide if pooled winners: [images, tiles down, tiles
-//   across, out]
+//   x: [images, height, width, in]      filters: [out, in / groups, 3, 3], transformed to Planes
+//   y: [images, height, width, out], or half as high and wide if pooled
+//   winners: [images, tiles down, tiles across, out]
 // It stays in float32 at either precision: the transforms would magnify bfloat16's rounding tenfold.
 // For each point and group, Workspace::out[tiles, out] = Workspace::in[tiles, in] filters[in, out].
 #pragma once
@@ -160,7 +160,11 @@ class Convolution {
   };
 
   // Narrow layers stay in L2. Wide ones cannot, and need more tiles to pay for fetching their weights.
-  static long TilesInBlock(long channels) { return channels <= 16 ? 64 : channels <= 128 ? 48 : 96; }
+  static long TilesInBlock(long channels) {
+    if (channels <= 16) return 64;
+    if (channels <= 64 && kLanes < 16) return 24;  // L2 is smaller without AVX-512
+    return channels <= 128 ? 48 : 96;
+  }
 
   // For the backward pass, each matrix is transposed.
   Planes Weights(float* data, bool backward = false) const {
