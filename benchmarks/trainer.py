@@ -24,7 +24,7 @@ class _Work:
     timings: int = 4
 
     def ours(self, bench: Bench, bfloat16: int = 0, threads: int = 1) -> Throughput:
-        flags = [f"--{name.replace('_', '-')}={_flag(value)}" for name, value in self.options.items()]
+        flags: list[Any] = [f"--{name.replace('_', '-')}={_flag(value)}" for name, value in self.options.items()]
         flags += "--model", self.model, "-b", self.batch, "--log-steps", self.period, f"--bfloat16={bfloat16}"
         data = bench.noise(self.batch * (self._last + 1))
         train = [*RESATTN, "train", "--data", data, "--lr", 0.001, "--save-dir", bench.new_run(), *flags]
