@@ -1,6 +1,6 @@
-"""Workarounds for the operators that MXNet 1.9.1 gets wrong, and for two that it runs very slowly."""
+"""Workarounds for the operators that MXNet 1.9.1 gets wrong, and for one that it runs very slowly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,6 @@ from resattn.net.nodes import Graph, Node, Port
 
 Shape = tuple[int, ...]
 _WIDEST_BLOCK = 16  # channels, in oneDNN's layouts
-_MOST_UNGROUPED = 256  # channels; beyond, the zeros between the groups cost more than they save
 _RESIZE = "_contrib_BilinearResize2D"
 # InstanceNorm has no float16 kernel. The others square or sum in float16, even with MXNET_SAFE_ACCUMULATION=1.
 _NEED_FLOAT32 = (
@@ -91,13 +90,8 @@ def _added_variables(graph: Graph, node: Node) -> list[int]:
     return [position for position, at in enumerate(node.inputs) if graph.nodes[at[0]].op == "null"]
 
 
-def apply_workarounds(
-    graph: Graph, shapes: dict[Port, Shape], float16: set[Port], on_cpu: bool, ungroup: bool = False
-) -> Graph:
-    """The same function, for inputs that give these shapes and make these ports float16.
-
-    `ungroup` also turns convolutions with narrow groups into plain ones, for the fused operators.
-    """
+def apply_workarounds(graph: Graph, shapes: dict[Port, Shape], float16: set[Port], on_cpu: bool) -> Graph:
+    """The same function, for inputs that give these shapes and make these ports float16."""
     nodes: list[Node] = []
     moved: dict[Port, Port] = {}
     used_outputs: dict[int, list[int]] = {}
@@ -117,12 +111,6 @@ def apply_workarounds(
                 inputs[position] = add(Node(step.op, f"{node.name}_in{position}", step.attrs, [inputs[position]]))
         for position in _added_variables(graph, node):
             inputs[position] = add(Node("_copy", f"{node.name}_in{position}", {}, [inputs[position]]))
-        if ungroup and _has_narrow_groups(node, shapes):
-            source, shape = nodes[inputs[1][0]], shapes[node.inputs[1]]
-            if source.op == "null":  # only the convolution knew its shape
-                nodes[inputs[1][0]] = replace(source, attrs=source.attrs | {"__shape__": str(shape)})
-            inputs[1] = _block_diagonal(add, node, inputs[1], shape)
-            node = replace(node, attrs=node.attrs | {"num_group": "1"})
         index, _ = add(replace(node, inputs=inputs))
         for output in used_outputs.get(number, []):
             result = index, output
@@ -171,26 +159,3 @@ def _run_with_workaround(op: str, inputs: list[NDArray], attrs: dict[str, str]) 
 
 def is_whole_slice(node: Node) -> bool:
     return (node.op, node.attrs) == _WHOLE_SLICE
-
-
-def _has_narrow_groups(node: Node, shapes: dict[Port, Shape]) -> bool:
-    """oneDNN takes ten times as long unless a group is whole blocks of 8. A depthwise one has our own operator."""
-    if node.op != "Convolution" or node.get("num_group", 1) == 1 or node.attrs.get("layout") == "NHWC":
-        return False
-    outputs, inputs, *window = shapes[node.inputs[1]]
-    channels = max(outputs, inputs * node.get("num_group"))
-    return len(window) == 2 and inputs > 1 and inputs % 8 != 0 and channels <= _MOST_UNGROUPED
-
-
-def _block_diagonal(add: Callable[[Node], Port], node: Node, filters: Port, shape: Shape) -> Port:
-    """The filters of a grouped convolution as those of a plain one."""
-    groups, (outputs, inputs, *window) = node.get("num_group"), shape
-
-    def apply(op: str, name: str, *sources: Port, **attrs: object) -> Port:
-        return add(Node(op, f"{node.name}_{name}", {key: str(value) for key, value in attrs.items()}, list(sources)))
-
-    own = apply("Reshape", "own", apply("_eye", "eye", N=groups), shape=(groups, 1, groups, 1))
-    filters = apply("_mul_scalar", "unblocked", filters, scalar=1)  # Reshape fails on filters that oneDNN has laid out
-    by_group = apply("Reshape", "by_group", filters, shape=(groups, outputs // groups, 1, -1))
-    spread = apply("broadcast_mul", "spread", by_group, own)
-    return apply("Reshape", "plain", spread, shape=(outputs, groups * inputs, *window))
