@@ -14,6 +14,7 @@ from resattn.net.units import Tensor
 
 LINEAR_SHARE = 0.25  # of the logits; the linear head sees deeper features, which makes up for the attention's mistakes
 NORM_EPSILON = 1e-6
+NAME_PREFIX = "attentionhead"  # Gluon derives it from the class, for the names of its operators
 _USUAL_SIZE = 224, 224  # the map is chosen at this size, so that the same weights serve at any other
 
 

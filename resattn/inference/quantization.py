@@ -11,6 +11,7 @@ from onnxruntime import quantization
 
 from resattn.errors import EngineError
 from resattn.inference.export_checks import LOGITS, with_logits
+from resattn.net.attention_head import NAME_PREFIX
 from resattn.net.nodes import INPUT
 from resattn.quiet import ignore_logged_warnings
 from resattn.temporary import temporary_folder
@@ -60,8 +61,10 @@ def quantize_weights(proto: ModelProto) -> ModelProto:
 def quantize_static(proto: ModelProto, batches: Iterable[np.ndarray]) -> ModelProto:
     """ONNX Runtime's static quantisation: int8 weights, and uint8 activations whose ranges come from `batches`."""
     proto = copy.deepcopy(proto)
-    nodes = _ancestors(proto.graph, LOGITS)
+    # An attention head's softmax would magnify the rounding of its scores, and the head costs little.
+    nodes = [node for node in _ancestors(proto.graph, LOGITS) if not node.output[0].startswith(NAME_PREFIX)]
     for node in nodes:
+        node.name = node.name or node.output[0]
         if node.op_type == "Sum" and len(node.input) == 2:  # only Add has an int8 kernel
             node.op_type = "Add"
     # It writes copies of its own to TMPDIR, and advises to pre-process, which fold_constants has done.

@@ -66,7 +66,8 @@ def test_evaluate_and_report_leave_out_what_was_trained_on_after_packing_anew(cl
     assert "on 7 held-out images" in cli("evaluate", "run").out
     cli("report", "run")
     page = Path("report.html").read_text()
-    assert "Left out: 57 images" in page and f"Score on 7 held-out images: {found.score}" in page
+    assert "Left out: 57 images" in page and "on 7 held-out images" in page
+    assert f"<b>{found.score.value:.4f}</b>" in page and found.score.interval_text in page
     printed = cli("evaluate", "run", "--split", "train").out
     assert "on 64 train images" in printed and "Not held out: the model was trained on 57" in printed
 
