@@ -8,7 +8,7 @@ from mxnet.gluon import Block, HybridBlock, nn
 
 from resattn.net.feature_maps import Layout, feature_maps
 from resattn.net.graph import ATTENTION_SCORES, subnet
-from resattn.net.internals import named_children
+from resattn.net.internals import share_children
 from resattn.net.nodes import Graph, Node, Port, trace
 from resattn.net.units import Tensor
 
@@ -93,8 +93,7 @@ class WithAttentionHead(HybridBlock):
     def __init__(self, classifier: HybridBlock, outputs: int) -> None:
         super().__init__()
         object.__setattr__(self, "classifier", classifier)  # not a child, or every name would get a prefix
-        for name, child in named_children(classifier).items():
-            self.register_child(child, name)
+        share_children(self, classifier)
         self.attention_head = AttentionHead(outputs)
 
     def hybrid_forward(self, F: Any, x: Tensor) -> Tensor:

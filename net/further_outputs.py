@@ -9,7 +9,7 @@ from typing import Any
 from mxnet.gluon import HybridBlock
 
 from resattn.net.blocks import parameter_paths
-from resattn.net.internals import named_children, own_parameters
+from resattn.net.internals import own_parameters, share_children
 from resattn.net.masks import find_masks
 from resattn.net.nodes import Graph, Port, trace
 from resattn.net.units import Tensor
@@ -21,8 +21,7 @@ class LogitsOnly(HybridBlock):
     def __init__(self, whole: HybridBlock) -> None:
         super().__init__()
         object.__setattr__(self, "whole", whole)  # Gluon would make it a child, and so a step in every name
-        for name, child in named_children(whole).items():
-            self.register_child(child, name)
+        share_children(self, whole)
         for name, parameter in own_parameters(whole).items():
             setattr(self, name, parameter)
         self.params.update(whole.params)

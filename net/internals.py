@@ -22,8 +22,10 @@ def children_of(block: Block) -> list[Block]:
     return list(block._children.values())
 
 
-def named_children(block: Block) -> dict[str, Block]:
-    return dict(block._children)
+def share_children(wrapper: Block, block: Block) -> None:
+    """Make the block's children the wrapper's too, so that their parameters keep their names."""
+    for name, child in block._children.items():
+        wrapper.register_child(child, name)
 
 
 def own_parameters(block: Block) -> dict[str, Parameter]:

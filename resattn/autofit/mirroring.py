@@ -28,8 +28,8 @@ def mirroring_keeps_targets(candidate: Candidate) -> bool:
     )
     blind = replace(informed, features=np.zeros((len(images), 1), np.float32), given_penalty=1.0)
     judged = informed.is_fair
-    found = (losses(each.objective, each.logits[judged], each.targets[judged]) for each in (informed, blind))
-    return not is_clearly_lower(next(found), next(found), probing.groups[judged])
+    found, baseline = (losses(each.objective, each.logits[judged], each.targets[judged]) for each in (informed, blind))
+    return not is_clearly_lower(found, baseline, probing.groups[judged])
 
 
 def _sided_features(features: Features, images: Split) -> tuple[np.ndarray, np.ndarray]:

@@ -23,7 +23,6 @@ from resattn.loop.checkpointer import Checkpointer
 from resattn.loop.events import Callback, PhaseMarker
 from resattn.loop.identity import Identity
 from resattn.loop.loggers import JsonLines, ProgressBar, TensorBoard
-from resattn.loop.metric_accumulator import score
 from resattn.loop.monitor import Monitor
 from resattn.loop.own_callback import OwnCallback
 from resattn.loop.profiler import Profiler
@@ -152,7 +151,7 @@ class Run:
         log, phases, callbacks = self._open_logs(folder) if folder else (None, PhaseMarker(), [])
         save_dir, log_path = cluster.broadcast_json(lambda: [str(folder.path), str(folder.log)] if folder else [])
         try:
-            Loop(
+            loop = Loop(
                 task=self._task,
                 network=network,
                 settings=self._settings,
@@ -168,7 +167,8 @@ class Run:
                 phases=phases,
                 save=partial(self._checkpointer.save, state),
                 wants_stop=self._resources.enter_context(_catching_signals()),
-            ).run()
+            )
+            loop.run()
         except Stopped:
             command = self._info.resume_command
             advice = f"run: {command}" if command else f"add: --save-dir {quote(save_dir)} --resume"
@@ -185,17 +185,10 @@ class Run:
             state.best = cluster.broadcast_json(
                 lambda: folder.make_resumed_best()[self._monitor.key] if folder else None
             )
-        mirrored = self._score_with_mirror(network, updater) if self._info.tta else None
+        mirrored = loop.validate(with_mirror(network))[self._monitor.headline] if self._info.tta else None
         if log:
             log.write_summary(state, mirrored)
         return Result(math.nan if state.best is None else state.best, Path(save_dir), Path(log_path))
-
-    def _score_with_mirror(self, network: Network, updater: Updater) -> float:
-        task, dtype = self._task, "float16" if self._settings.float16 else "float32"
-        with updater.eval_weights():
-            loss, progress = task.val_loss or task.loss, self._state.progress
-            values = score(with_mirror(network), task.val_batches(), loss, task.metrics, progress, self._cluster, dtype)
-        return values[self._monitor.headline]
 
     def _open_logs(self, folder: RunFolder) -> tuple[TextLog, PhaseMarker, list[Callback]]:
         task, settings, state = self._task, self._settings, self._state

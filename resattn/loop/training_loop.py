@@ -140,7 +140,7 @@ class Loop:
         values = {f"train_{name}": value for name, value in trained.items()}
         improved = False
         if due.validation:
-            values |= {f"val_{name}": value for name, value in self._validate().items()}
+            values |= {f"val_{name}": value for name, value in self.validate(self.network).items()}
             improved = self.monitor.observe(values, state)
         self._count_time(training=False)
         final = state.is_finished(self.settings)
@@ -175,12 +175,12 @@ class Loop:
         self.state.stop_at = report.step
         return replace(report, epoch_end=True, final=True)
 
-    def _validate(self) -> dict[str, Any]:
+    def validate(self, network: Network) -> dict[str, Any]:
         task = self.task
         with self.updater.eval_weights():
             loss, progress = task.val_loss or task.loss, self.state.progress
             metrics = [*task.metrics, *self.info.val_metrics]
-            return score(self.network, task.val_batches(), loss, metrics, progress, self.cluster, self._dtype)
+            return score(network, task.val_batches(), loss, metrics, progress, self.cluster, self._dtype)
 
     def _fetch(self, batches: Iterator[Batch]) -> Batch:
         start = time.perf_counter()

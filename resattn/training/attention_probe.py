@@ -50,14 +50,15 @@ class AttentionProbe:
         self._scale = 1 / np.maximum(np.sqrt(variance), _SMALLEST_DEVIATION)
         maps *= self._scale
 
-    def fit(self, rows: np.ndarray, targets: np.ndarray, title: str = "attention head") -> AttentionWeights:
+    def fit(self, rows: np.ndarray, targets: np.ndarray) -> AttentionWeights:
         """On those images, with a target for each. Adam, with a learning rate that falls to 0."""
         random, channels = np.random.default_rng(self._seed), self._maps.shape[2]
         steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
         rate = min(_STEP / channels, _LARGEST_RATE)
         order = np.concatenate([random.permutation(len(rows)) for _ in range(steps * _BATCH // len(rows) + 1)])
         weights, mean, square = np.zeros((3, self._objective.outputs, channels + 1), np.float32)  # the bias is last
-        with threadpool_limits(1, "blas"), progress(title, steps, unit="steps") as bar:  # the same bits on any cores
+        # One thread gives the same bits with any number of cores.
+        with threadpool_limits(1, "blas"), progress("attention head", steps, unit="steps") as bar:
             for step, batch in enumerate(order[: steps * _BATCH].reshape(steps, _BATCH), 1):
                 gradient = self.gradient(weights, rows[batch], targets[batch], self._dropout(random))
                 gradient[:, :-1] += _PENALTY * weights[:, :-1]

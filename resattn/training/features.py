@@ -72,7 +72,7 @@ class Features:
                 maps[places.pop(key)] = row.reshape(self.map_shape)
         for positions, images in self._batches(split, [ats[0] for ats in places.values()]):
             outputs = forward(self._network_with_maps, Batch((images,), ()), self._dtype)
-            features, found = (each.asnumpy().astype(np.float32, copy=False) for each in outputs)
+            features, found = (each.asnumpy() for each in outputs)
             self._cache.write({keys[at]: row for at, row in zip(positions, features, strict=False)})
             rows = {self._name.encode() + keys[at]: _normalised(row) for at, row in zip(positions, found, strict=False)}
             self._map_cache.write(rows)
