@@ -160,6 +160,21 @@ def test_two_ranks_learn_the_digits_and_resattn_reads_their_log_and_weights(cli)
 
 
 @pytest.mark.slow
+def test_no_thread_of_the_process_group_outlives_train_py(cli, shapes):
+    """One that frees a tensor while Python shuts down aborts the worker, now and then."""
+    Path("small.yaml").write_text(f"data: {shapes}\nmodel: attention_mini\nwidth: 0.25\nepochs: 1\n")
+    cli("export", "small.yaml", "--format", "torch", "-o", "twin")
+    Path("twin/then_threads.py").write_text(
+        "import pathlib, runpy\n"
+        "runpy.run_path('twin/train.py', run_name='__main__')\n"
+        "print('threads:', [each.read_text() for each in pathlib.Path('/proc/self/task').glob('*/comm')])\n"
+    )
+    output = torchrun("twin/then_threads.py")
+    assert output.count("threads:") == 2
+    assert "gloo" not in output.partition("threads:")[2]
+
+
+@pytest.mark.slow
 def test_a_killed_train_py_resumes_to_the_same_bits(cli, shapes):
     Path("small.yaml").write_text(f"data: {shapes}\nmodel: attention_mini\nwidth: 0.25\nmix_up: true\nepochs: 12\n")
     cli("export", "small.yaml", "--format", "torch", "-o", "twin")

@@ -22,6 +22,7 @@ from typing import Any
 import model
 import numpy as np
 import torch
+import torch.distributed.nn  # if loaded later, it keeps the process group's threads alive, which can abort the exit
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
