@@ -48,7 +48,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run -Werror $(wildcard $(foreach folder,net/fused tests/rehearsal tests/rehearsal/cuda,$(folder)/*.cc $(folder)/*.h))
+	$(BIN)/clang-format --dry-run -Werror $(wildcard $(foreach folder,net/fused/kernels tests/rehearsal tests/rehearsal/cuda,$(folder)/*.cc $(folder)/*.h))
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)

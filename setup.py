@@ -25,7 +25,7 @@ setup(
         "resattn.inference": ["page/*"],
         "resattn.launch": ["*.sbatch"],
         "resattn.launch.byteps_build": ["Makefile", "*/*.h"],
-        "resattn.net.fused": ["*.cc", "*.h"],
+        "resattn.net.fused": ["kernels/*"],
     },
     install_requires=[
         *stack["requirements"](),  # MXNet and DALI

@@ -5,10 +5,11 @@ import importlib
 import platform
 import re
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.harness import Bench
-from resattn import environment
+from resattn.launch import environment
 
 USUAL = (
     "trainer",
@@ -58,10 +59,11 @@ def main() -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{processor[0]}, {len(processor)} cores, Python {platform.python_version()}. Medians (lowest to highest).")
     for name in args.names:
-        module = importlib.import_module(f"benchmarks.{name}")
+        folder = "speed" if find_spec(f"benchmarks.speed.{name}") else "accuracy"
+        module = importlib.import_module(f"benchmarks.{folder}.{name}")
         print(f"\n== {name}: {str(module.__doc__).splitlines()[0]}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            module.run(Bench(Path(folder), args.rounds, args.data.absolute()))
+        with tempfile.TemporaryDirectory() as scratch:
+            module.run(Bench(Path(scratch), args.rounds, args.data.absolute()))
 
 
 if __name__ == "__main__":

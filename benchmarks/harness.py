@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from resattn.data.classes import ClassForm
-from resattn.data.files import cache_folder
-from resattn.data.pack import pack
+from resattn.base.files import cache_folder
+from resattn.data.packing.pack import pack
 from resattn.data.sources.table import Row, Table
+from resattn.data.targets.classes import ClassForm
 from resattn.launch import stack
 
 ROOT = Path(__file__).parent.parent

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import as_viewed, open_image
 from resattn.data.split import Split
 

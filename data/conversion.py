@@ -5,7 +5,7 @@
 
 from PIL import Image
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import as_viewed, encode, is_turned, open_image, upright
 
 

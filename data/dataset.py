@@ -7,21 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
+from resattn.base.errors import DataError
+from resattn.base.messages import counted
 from resattn.data.channel_order import detect_bgr
-from resattn.data.classes import ClassForm
-from resattn.data.errors import DataError
 from resattn.data.images import SMALL_SIDE, Storage, is_turned, open_image, upright
-from resattn.data.manifest import Manifest, read_manifest
-from resattn.data.record_files import find_records
-from resattn.data.recordio import RecordFile
-from resattn.data.remarks import counted
+from resattn.data.records.manifest import Manifest, read_manifest
+from resattn.data.records.record_files import find_records
+from resattn.data.records.recordio import RecordFile
 from resattn.data.split import Split as Split
 from resattn.data.split import join_values, naming_records
 from resattn.data.splits.drawing import hold_out
 from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
-from resattn.data.targets import TargetForm
+from resattn.data.targets.classes import ClassForm
+from resattn.data.targets.form import TargetForm
 
 HELD_OUT = "held-out"  # in place of a split's name, for the images that are drawn from `train`
 HELD_OUT_FRACTION = 0.1

@@ -10,7 +10,8 @@ import numpy as np
 from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
+from resattn.base.quiet import ignore_warnings
 from resattn.data.pixels import (
     SIXTEEN_BITS,
     Range,
@@ -21,7 +22,6 @@ from resattn.data.pixels import (
     is_deep_grey,
     to_eight_bits,
 )
-from resattn.quiet import ignore_warnings
 
 MAX_PIXELS = 120_000_000
 MAX_ASPECT = 500  # scaling the shorter side of a thinner image to a net's size would pass MAX_PIXELS

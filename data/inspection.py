@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from resattn.base.errors import DataError
+from resattn.base.progress import progress
 from resattn.data.conversion import looks_different_in_dali
 from resattn.data.dataset import ONLY_CLASSES, choose_form, open_dataset
-from resattn.data.errors import DataError
 from resattn.data.images import as_viewed, open_image
-from resattn.data.manifest import Manifest
-from resattn.data.progress import progress
-from resattn.data.record_files import find_records
-from resattn.data.recordio import RecordFile
+from resattn.data.records.manifest import Manifest
+from resattn.data.records.record_files import find_records
+from resattn.data.records.recordio import RecordFile
 from resattn.data.split import Split
 from resattn.data.splits.copies import copy_radius, group_copies
 from resattn.data.splits.hashes import HASH_LENGTH, hash_of_pixels
-from resattn.data.targets import TargetForm
+from resattn.data.targets.form import TargetForm
 
 _EXAMPLES_PER_GROUP = 10
 _CHUNK = 1024  # records that Pillow and then DALI decode, while the system still has them in memory

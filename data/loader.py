@@ -12,8 +12,8 @@ import mxnet as mx
 import numpy as np
 from nvidia.dali import Pipeline, fn, pipeline_def, types
 
+from resattn.base.errors import DataError
 from resattn.data.decode_errors import is_decoding_error, undecodable
-from resattn.data.errors import DataError
 from resattn.data.pipeline import Augmentation, EvalTransform, ImagePipeline, Node
 from resattn.data.sampling import draw_epoch, is_clustered, shard
 from resattn.data.split import Split

@@ -5,8 +5,8 @@ from typing import Any
 
 from nvidia.dali.data_node import DataNode
 
-from resattn.data.errors import DataError
-from resattn.own.part import Part
+from resattn.base.errors import DataError
+from resattn.base.user_code.part import Part
 
 
 class OwnAugment:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali import math as dali_math
 
@@ -200,3 +201,9 @@ def _erase(images: Node, probability: float) -> Node:
     shape = dali_math.sqrt(fn.stack(area * aspect, area / aspect))
     anchor = (1 - shape) * fn.random.uniform(range=(0, 1), shape=[2])
     return fn.erase(images, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=GREY)
+
+
+def to_pictures(images: np.ndarray, transform: EvalTransform) -> np.ndarray:
+    """Normalised images, channels first, as 8-bit RGB."""
+    pixels = np.clip(np.rint(images.transpose(0, 2, 3, 1) * transform.std + transform.mean), 0, 255).astype(np.uint8)
+    return pixels[..., ::-1] if transform.bgr else pixels

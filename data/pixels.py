@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from PIL import Image, ImageFile
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 
 Range = tuple[float, float]  # the values that become black and white
 SIXTEEN_BITS = (0.0, 65535.0)

@@ -8,8 +8,8 @@ import mxnet as mx
 import numpy as np
 from nvidia.dali import fn, pipeline_def, types
 
+from resattn.base.errors import DataError
 from resattn.data.decode_errors import is_decoding_error
-from resattn.data.errors import DataError
 from resattn.data.images import StoredImage
 from resattn.data.pipeline import EvalTransform, ImagePipeline, Node
 from resattn.data.to_ndarray import from_dali

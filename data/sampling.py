@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from resattn.data.split import Split
+
+_STREAM = 0x6E6F697365  # keeps these draws apart from each epoch's, which are seeded with (seed, epoch)
+
 
 def class_weights(labels: np.ndarray, classes: int, strength: float = 1.0) -> np.ndarray:
     """f·w + (1 − f), with w = largest count / class count and f the strength. An empty class has w = 1."""
@@ -30,3 +34,16 @@ def is_clustered(labels: np.ndarray) -> bool:
 def shard(count: int, rank: int, size: int) -> range:
     """The positions that DALI's reader gives this rank."""
     return range(count * rank // size, count * (rank + 1) // size)
+
+
+def with_label_noise(split: Split, classes: int, fraction: float, seed: int) -> Split:
+    """This fraction of the images each get one of the other classes, all equally likely.
+
+    With one seed, the images that a smaller fraction changes are changed alike by a larger one.
+    """
+    random = np.random.default_rng([seed, _STREAM])
+    order, offsets = random.permutation(len(split)), random.integers(1, classes, len(split))
+    wrong = order[: round(fraction * len(split))]
+    noisy = split.subset(np.arange(len(split)))  # a subset's labels are its own, and are never read from the records
+    noisy.labels[wrong] = (split.labels[wrong] + offsets[wrong]) % classes
+    return noisy

@@ -5,24 +5,32 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from resattn.data.files import cache_folder, replace_file
-from resattn.data.progress import progress
-
-if TYPE_CHECKING:
-    from resattn.data.split import Split
+from resattn.base.files import cache_folder, replace_file
+from resattn.base.progress import progress
+from resattn.data.records.recordio import RecordFile
 
 _FEWEST_CACHED = 2000
 _CHUNK = 256
 _LARGE_RECORD = 20_000  # bytes; smaller images spend their time in Python, where threads only get in each other's way
 
 
+class Images(Protocol):
+    """What a scan needs of a `Split`."""
+
+    files: list[RecordFile]
+
+    def __len__(self) -> int: ...
+    def image(self, position: int) -> bytes: ...
+    def version(self) -> str: ...
+
+
 def scan_images(
-    split: "Split",
+    split: Images,
     name: str,
     compute: Callable[[bytes], ArrayLike],
     width: int,

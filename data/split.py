@@ -10,11 +10,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from resattn.base.errors import DataError
 from resattn.data.conversion import convert_for_dali, file_looks_different_in_dali
-from resattn.data.errors import DataError
-from resattn.data.recordio import RecordFile
+from resattn.data.records.recordio import RecordFile
 from resattn.data.scan import scan_images
-from resattn.data.targets import TargetError, TargetForm
+from resattn.data.targets.form import TargetError, TargetForm
 
 
 class Split:

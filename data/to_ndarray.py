@@ -12,7 +12,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from resattn.net.internals import address_of
+from resattn.net.graph.internals import address_of
 
 _HUGE_PAGE = 2 << 20
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.classes import ClassForm
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
+from resattn.base.messages import print_remark
 from resattn.data.images import Storage, store
-from resattn.data.record_writer import RecordWriter, map_in_order, publish
-from resattn.data.recordio import RecordFile
-from resattn.data.remarks import print_remark
+from resattn.data.records.record_writer import RecordWriter, map_in_order, publish
+from resattn.data.records.recordio import RecordFile
 from resattn.data.sources.archives import Archives
 from resattn.data.sources.tree import File
 from resattn.data.split import Split
+from resattn.data.targets.classes import ClassForm
 
 
 def pack_unlabelled(source: Path, storage: Storage, processes: int, on_progress: Callable[[], None]) -> Split:

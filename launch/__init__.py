@@ -1,1 +1,4 @@
-"""Starting processes: building BytePS, supervising a job, ssh and Slurm. Imports no MXNet."""
+"""Starting and ending processes: the environment, building BytePS, supervising a job, ssh and Slurm.
+
+Imports only `base`, and no MXNet.
+"""

@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from resattn.launch.errors import LaunchError
+from resattn.base.errors import LaunchError
 
 # Isolated, so that a `launch` folder in the working directory cannot stand in for this one.
 AGENT = [sys.executable, "-I", "-m", "resattn.launch.agent"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from resattn.launch.errors import LaunchError
+from resattn.base.errors import LaunchError
 
 # glibc would hand each received message's memory back, and fault it in again for the next.
 _KEEP_FREED_MESSAGES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}

@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from resattn.base.errors import LaunchError
 from resattn.launch import protocol
 from resattn.launch.channel import Channel
 from resattn.launch.console import Console
-from resattn.launch.errors import LaunchError
 from resattn.launch.hosts import Host
 from resattn.launch.leftovers import kill_groups, remove_scratch
 from resattn.launch.liveness import Liveness

@@ -6,13 +6,13 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import HybridBlock
 
+from resattn.base.errors import NetError
+from resattn.base.user_code.part import is_own
 from resattn.net.attention_head import WithAttentionHead
 from resattn.net.entry import DataDependentInit, Entry
-from resattn.net.errors import NetError
-from resattn.net.graph import load_graph
+from resattn.net.graph.shapes import infer_shapes, initialize
+from resattn.net.graph.stored import load_graph
 from resattn.net.registry import OPTIONS, canonical, find
-from resattn.net.shapes import infer_shapes, initialize
-from resattn.own.part import is_own
 
 # Every checkpoint stores these, whether its net takes them or not.
 _ALWAYS_STORED = ("num_layers", "width", "masks", "output_scale")

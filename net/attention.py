@@ -7,7 +7,7 @@ from typing import Any
 
 from mxnet.gluon import HybridBlock, nn
 
-from resattn.net.errors import NetError
+from resattn.base.errors import NetError
 from resattn.net.units import Tensor, chain, convolution, norm_relu, resize_like, units
 from resattn.net.variant import RECOMMENDED, Combination, Unit, Variant
 

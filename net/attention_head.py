@@ -6,10 +6,10 @@ from typing import Any
 
 from mxnet.gluon import Block, HybridBlock, nn
 
-from resattn.net.feature_maps import Layout, feature_maps
-from resattn.net.graph import ATTENTION_SCORES, subnet
-from resattn.net.internals import share_children
-from resattn.net.nodes import Graph, Node, Port, trace
+from resattn.net.graph.feature_maps import Layout, feature_maps
+from resattn.net.graph.internals import share_children
+from resattn.net.graph.nodes import Graph, Node, Port, trace
+from resattn.net.graph.stored import ATTENTION_SCORES, subnet
 from resattn.net.units import Tensor
 
 LINEAR_SHARE = 0.25  # of the logits; the linear head sees deeper features, which makes up for the attention's mistakes

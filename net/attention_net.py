@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from mxnet.gluon import HybridBlock, nn
 
+from resattn.base.errors import NetError
+from resattn.base.temporary import temporary_folder
 from resattn.net.attention import AttentionFactory, MaskFactory, attention_module
-from resattn.net.blocks import named_parameters
-from resattn.net.errors import NetError
+from resattn.net.graph.blocks import named_parameters
 from resattn.net.names_2019 import under_our_names
 from resattn.net.params import dump_arrays, parse_arrays
 from resattn.net.units import Tensor, chain, convolution, norm_relu, scaled, transition, units
 from resattn.net.variant import RECOMMENDED, Variant
-from resattn.temporary import temporary_folder
 
 
 class Depth(NamedTuple):

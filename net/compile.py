@@ -7,11 +7,11 @@ import mxnet as mx
 from mxnet.gluon import Block, HybridBlock
 from mxnet.ndarray import NDArray
 
-from resattn.net.blocks import walk
 from resattn.net.fused.rewrite import freeze, fuse
-from resattn.net.internals import rewrite_when_hybridized
-from resattn.net.nodes import Graph
-from resattn.net.workarounds import (
+from resattn.net.graph.blocks import walk
+from resattn.net.graph.internals import rewrite_when_hybridized
+from resattn.net.graph.nodes import Graph
+from resattn.net.graph.workarounds import (
     apply_workarounds,
     float16_ports,
     has_faulty_operators,

@@ -10,7 +10,7 @@ from mxnet.gluon import Block, HybridBlock, nn
 
 from resattn.net.attention import Attention
 from resattn.net.attention_net import Classifier
-from resattn.net.blocks import walk
+from resattn.net.graph.blocks import walk
 from resattn.net.units import Tensor, chain, convolution, resize_like
 
 _PATCH = 2

@@ -2,12 +2,11 @@
 
 from mxnet.gluon import HybridBlock
 
-from resattn.errors import EngineError
-from resattn.net.errors import NetError
-from resattn.net.further_outputs import LogitsOnly
-from resattn.net.graph import require_storable
-from resattn.net.nodes import trace
-from resattn.own.part import Part
+from resattn.base.errors import EngineError, NetError
+from resattn.base.user_code.part import Part
+from resattn.net.graph.further_outputs import LogitsOnly
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.stored import require_storable
 
 
 def build_from_file(part: Part, outputs: int) -> HybridBlock:

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 
-from resattn.net.errors import NetError
+from resattn.base.errors import NetError
 
 _FILE = 0x112
 _DENSE_ONLY, _ANY_STORAGE, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA  # the versions of an array

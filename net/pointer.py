@@ -12,7 +12,7 @@ from typing import Any
 from mxnet.gluon import Block, HybridBlock, Parameter, nn
 
 from resattn.net.attention_net import Classifier
-from resattn.net.blocks import walk
+from resattn.net.graph.blocks import walk
 from resattn.net.units import Tensor, chain, convolution
 
 _CHANNELS = (16, 32, 64)

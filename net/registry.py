@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
 
+from resattn.base.errors import NetError
+from resattn.base.user_code.part import Part, is_own
 from resattn.net.entry import DataDependentInit, Entry, NetOption, PretrainedTrunk
-from resattn.net.errors import NetError
 from resattn.net.variant import Combination, MaskActivation, MaskShape, Unit, Variant
 from resattn.net.zoo.entries import ZOO_ENTRIES, build_gluoncv
-from resattn.own.part import Part, is_own
 
 OPTIONS = {
     "num_layers": NetOption(Literal[56, 92, 128, 164, 236, 452], 56, "the depth"),

@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Any:
     if name == "library":
         return import_module("resattn.library")
     if name == "Model":
-        import_module("resattn.environment").prepare()
+        import_module("resattn.launch.environment").prepare()
         return import_module("resattn.inference.model").Model
     return getattr(import_module("resattn.api"), name)
 

@@ -5,16 +5,16 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resattn import environment
+from resattn.base.errors import DataError as DataError
+from resattn.base.errors import EngineError as EngineError
+from resattn.base.errors import NetError as NetError
+from resattn.base.errors import Stopped as Stopped
 from resattn.config.option import UNKNOWN_FRACTION
 from resattn.config.parsing import configure, read_keywords
 from resattn.config.resumed import warn_of_own_script
 from resattn.config.train_config import Config
-from resattn.data.errors import DataError as DataError
-from resattn.data.manifest import Manifest
-from resattn.errors import EngineError as EngineError
-from resattn.errors import Stopped as Stopped
-from resattn.net.errors import NetError as NetError
+from resattn.data.records.manifest import Manifest
+from resattn.launch import environment
 
 if TYPE_CHECKING:
     from resattn.autofit.final_run import FitResult
@@ -27,7 +27,7 @@ Name = str | PathLike[str]
 
 def pack(prefix: Name, source: Name, **options: Any) -> Manifest:
     """Pack images into PREFIX_train.rec and the other splits. The keywords are the options of `resattn im2rec`."""
-    from resattn.data.pack import pack
+    from resattn.data.packing.pack import pack
 
     return pack(fspath(prefix), fspath(source), **options)
 

@@ -8,21 +8,21 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.data.pipeline import EvalTransform
 from resattn.data.sampling import shard
 from resattn.data.split import Split
-from resattn.data.tags import UNKNOWN_TAG
+from resattn.data.targets.tags import UNKNOWN_TAG
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.inference.trained_model import TrainedModel
 from resattn.objectives.criterion import Criterion
 from resattn.objectives.ordinal import Ordinal
-from resattn.training.features import Features
 from resattn.training.loaders import make_loader
-from resattn.training.probe import Head, has_dense_head
+from resattn.training.probes.features import Features
+from resattn.training.probes.linear import Head, has_dense_head
 from resattn.training.train_batches import TrainBatches
 
 _BATCH_SIZE = 16

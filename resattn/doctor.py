@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import metadata
 
-from resattn import environment
-from resattn.errors import EngineError
-from resattn.launch import stack
+from resattn.base.errors import EngineError
+from resattn.launch import environment, stack
 
 _PINNED = {"numpy": "1.23.5", "gluoncv": "0.10.5.post0", "nvidia-dali-cuda110": "1.34.0"}
 _SECONDS = 180

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from resattn import environment
+from resattn.launch import environment
 
 environment.prepare()  # before MXNet is imported
 
+from resattn.base.errors import EngineError, Stopped
 from resattn.config.parsing import parse_flags
 from resattn.config.settings import Settings
 from resattn.data.dataset import Dataset, open_dataset
@@ -13,11 +14,10 @@ from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
-from resattn.errors import EngineError, Stopped
 from resattn.loop.events import Callback, Report
 from resattn.loop.run import Result, train_task
 from resattn.loop.task import Batch, Progress, Task
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 from resattn.objectives.registry import FORMS
 from resattn.training.initial_weights import start_from
 from resattn.training.loaders import make_loader

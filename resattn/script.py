@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from resattn import environment
+from resattn.base.fast_imports import fast_imports
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
-from resattn.failure import report
-from resattn.fast_imports import fast_imports
+from resattn.launch import environment
+from resattn.launch.failure import report
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 from support import TINY, write_shapes
 
-from resattn import environment
+from resattn.launch import environment
 from resattn.tools.__main__ import run
 
 environment.prepare()

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 from support import encoded, manifest
 
-from resattn.data.recordio import decode_payload, walk
+from resattn.data.records.recordio import decode_payload, walk
 
 BIRDS = ["crow", "lark", "wren"]
 NUMBERS = ["0", "1", "2"]

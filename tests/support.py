@@ -14,7 +14,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from resattn.data.record_writer import RecordWriter, publish
+from resattn.data.records.record_writer import RecordWriter, publish
 from resattn.data.splits.hashes import HASH_LENGTH
 from resattn.launch import stack
 

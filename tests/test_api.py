@@ -101,7 +101,7 @@ for truncated in False, True:
     before = settings()
     import resattn
     resattn.pack("set", {str(shapes.parent / "images")!r}, num_thread=1)
-    from resattn.fast_imports import import_gluoncv
+    from resattn.base.fast_imports import import_gluoncv
     from resattn.plots.score_plots import draw_calibration
     import numpy, pathlib
     import_gluoncv()

@@ -4,7 +4,7 @@ from support import execute
 
 SCRIPT = """
 import sys
-from resattn.fast_imports import fast_imports
+from resattn.base.fast_imports import fast_imports
 
 with fast_imports():
     import mxnet as mx, nvidia.dali

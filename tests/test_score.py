@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from resattn import score as scoring
-from resattn.metric import Metric
-from resattn.score import score_of_rows
+from resattn.objectives import score as scoring
+from resattn.objectives.metric import Metric
+from resattn.objectives.score import score_of_rows
 
 MEAN = Metric("mean", None)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import BIN, execute
 
-from resattn.failure import report
-from resattn.temporary import temporary_folder
+from resattn.base.temporary import temporary_folder
+from resattn.launch.failure import report
 
 
 def test_int8_export_names_the_folder_and_the_remedy(train):

@@ -15,10 +15,10 @@ import pytest
 from support import encoded, photo
 
 import resattn
+from resattn.base.quiet import IgnoredWarning, ignore_logged_warnings, ignore_warnings
 from resattn.data.images import Storage
 from resattn.inference.image_files import stored
-from resattn.net.internals import intercept_operators
-from resattn.quiet import IgnoredWarning, ignore_logged_warnings, ignore_warnings
+from resattn.net.graph.internals import intercept_operators
 
 
 def settings():

@@ -1,1 +1,4 @@
-"""One file for each verb: parse, call, print. Only the dispatcher imports them."""
+"""One file for each command, which parses, calls and prints.
+
+They may import anything, and only `__main__` imports them.
+"""

@@ -4,10 +4,10 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from resattn.errors import EngineError
-from resattn.failure import report
-from resattn.fast_imports import fast_imports
-from resattn.spelling import suggestion
+from resattn.base.errors import EngineError
+from resattn.base.fast_imports import fast_imports
+from resattn.base.spelling import suggestion
+from resattn.launch.failure import report
 
 VERBS = {
     "fit": "go from a folder of images to a calibrated model",

@@ -5,10 +5,10 @@ from dataclasses import astuple, fields, replace
 from pathlib import Path
 
 from resattn import api
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
 from resattn.config.option import options_of
 from resattn.config.train_config import Config
-from resattn.outputs import check_outputs
 from resattn.plots.tables import as_text, write_csv
 
 _LISTED = 15

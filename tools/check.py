@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from resattn.base.errors import DataError
+from resattn.base.messages import printable
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
-from resattn.data.errors import DataError
 from resattn.data.inspection import Findings, RecordRef, inspect_records, labels_conflict
-from resattn.data.record_files import find_records
-from resattn.data.recordio import rebuild_index
-from resattn.data.remarks import printable
+from resattn.data.records.record_files import find_records
+from resattn.data.records.recordio import rebuild_index
 from resattn.launch.protocol import REFUSED
 from resattn.objectives.registry import FORMS
-from resattn.outputs import check_outputs
 from resattn.plots.tables import as_text
 
 _LISTED = 20

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from resattn import environment
+from resattn.base.messages import printable
+from resattn.base.outputs import check_outputs, write_output
 from resattn.config.arguments import Parser
 from resattn.config.option import Option
-from resattn.data.remarks import printable
-from resattn.outputs import check_outputs, write_output
+from resattn.launch import environment
 from resattn.plots.tables import as_cell, as_latex, as_markdown, as_text, write_csv
 
 _TYPESET = {".md": as_markdown, ".tex": as_latex}
@@ -45,9 +45,9 @@ def main(argv: list[str]) -> None:
         parser.error(f"{args.table}: --table writes .csv, .md or .tex")
     which = "best" if args.best or (args.split and not args.last) else "last"
     environment.prepare()
+    from resattn.curves.seed_groups import SeedGroup, draw_groups
     from resattn.experiments.comparison import compare
     from resattn.plots.canvas import check_format
-    from resattn.plots.seed_groups import SeedGroup, draw_groups
 
     check_format(args.output)
     check_outputs("compare", [args.output, args.table], [args.data])

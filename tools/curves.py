@@ -7,11 +7,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from resattn.base.errors import EngineError
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
-from resattn.errors import EngineError
-from resattn.metrics_file import METRICS
-from resattn.outputs import check_outputs
-from resattn.plots.history import History, no_epochs, read_history, runs_in, with_all_metrics
+from resattn.curves.history import History, no_epochs, read_history, runs_in, with_all_metrics
+from resattn.model.metrics_file import METRICS
 from resattn.plots.tables import as_text, write_csv
 
 
@@ -24,8 +24,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write every point")
     parser.add_argument("--follow", action="store_true", help="draw again as the runs go on, until they finish")
     args = parser.parse_args(argv)
+    from resattn.curves.learning_curves import choose_panels, draw_curves
     from resattn.plots.canvas import check_format
-    from resattn.plots.learning_curves import choose_panels, draw_curves
 
     check_format(args.output)
     check_outputs("curves", [args.output, args.csv], args.logs)

@@ -5,17 +5,18 @@ import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from resattn import api, environment
+from resattn import api
+from resattn.base.messages import printable
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
 from resattn.config.settings import Settings
-from resattn.data.remarks import printable
+from resattn.launch import environment
 from resattn.objectives.class_metrics import cells_of
-from resattn.outputs import check_outputs
 from resattn.plots.tables import as_text, write_csv
 from resattn.tools.im2rec import add_reading_arguments, reading_in
 
 if TYPE_CHECKING:
-    from resattn.inference.closing_score import ClosingScore
+    from resattn.model.closing_score import ClosingScore
 
 
 def main(argv: list[str]) -> None:
@@ -33,9 +34,9 @@ def main(argv: list[str]) -> None:
         parser.error("--sparse has no effect without --json")
     environment.prepare()
     from resattn.distributed.startup import open_cluster
-    from resattn.inference.eval_data import refuse_outputs_in_source
-    from resattn.inference.eval_sources import Reading
-    from resattn.inference.evaluation import evaluate, picture_paths
+    from resattn.inference.evaluation.eval_data import refuse_outputs_in_source
+    from resattn.inference.evaluation.eval_sources import Reading
+    from resattn.inference.evaluation.evaluate import evaluate, picture_paths
 
     with open_cluster(Settings(device=args.device)) as cluster:
         model = api.load(args.run, args.device, args.bfloat16)

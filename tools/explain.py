@@ -7,9 +7,9 @@ from typing import Annotated
 from annotated_types import Interval
 
 from resattn import api
+from resattn.base.messages import counted, printable
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
-from resattn.data.remarks import counted, printable
-from resattn.outputs import check_outputs
 
 
 def main(argv: list[str]) -> int:
@@ -37,9 +37,9 @@ def main(argv: list[str]) -> int:
     check_format(args.output)
     check_outputs("explain", [args.output], args.images)
     model = api.load(args.run, args.device)
-    from resattn.inference.heat_maps import Explainer
+    from resattn.data.pipeline import to_pictures
+    from resattn.inference.explain.heat_maps import Explainer
     from resattn.inference.image_files import ImageFiles
-    from resattn.training.loaders import to_pictures
 
     explainer = Explainer(model, args.method, args.target)
     files = ImageFiles(args.images, model.spec.storage, args.output)

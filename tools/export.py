@@ -6,12 +6,14 @@ ONNX's input is RGB from 0 to 255, float32, NCHW, with a free batch axis; with -
 from importlib import resources
 from pathlib import Path
 
-from resattn import api, environment
-from resattn.checkpoint import INFO, STORE
+from resattn import api
+from resattn.base.checkpoint_files import INFO
+from resattn.base.messages import printable
 from resattn.config.arguments import Parser
 from resattn.config.option import Option
-from resattn.data.remarks import printable
-from resattn.inference.export_options import DEFAULT_MAX_DROP, FORMATS, INT8_METHODS, ExportOptions
+from resattn.inference.export.options import DEFAULT_MAX_DROP, FORMATS, INT8_METHODS, ExportOptions
+from resattn.launch import environment
+from resattn.model.checkpoint import STORE
 
 
 def main(argv: list[str]) -> None:
@@ -54,7 +56,7 @@ def main(argv: list[str]) -> None:
     options = ExportOptions(args.preprocess, args.int8, args.int8_method, args.max_drop, args.data)
     path = args.output or Path(FORMATS[args.format or "onnx"])
     environment.prepare()
-    from resattn.inference.exporters import export, export_recipe
+    from resattn.inference.export.formats import export, export_recipe
 
     if _is_config(args.run):
         exported = export_recipe(args.run, path, args.format, options)

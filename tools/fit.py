@@ -4,11 +4,11 @@ import argparse
 import shlex
 
 from resattn import api
+from resattn.base.messages import printable
 from resattn.config.arguments import Parser
 from resattn.config.option import UNKNOWN_FRACTION, Decay, NonNegativeFloat, NonNegativeInt
 from resattn.config.parsing import read_flags
 from resattn.config.train_config import Config
-from resattn.data.remarks import printable
 from resattn.tools.im2rec import add_source_arguments
 
 

@@ -13,16 +13,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from resattn.base.errors import DataError
+from resattn.base.messages import Kind, Remarks, counted, print_remark
 from resattn.config.arguments import Parser, number
 from resattn.config.option import Probability
-from resattn.data.errors import DataError
-from resattn.data.forms import FORMS
 from resattn.data.images import Storage
-from resattn.data.mxnet_form import Encoding, Listing, existing_lists, review_lists
-from resattn.data.options import PackOptions, ReadOptions, flag_of
-from resattn.data.pack import pack
-from resattn.data.record_writer import keep_freed_memory, sole_writer, usable_cores
-from resattn.data.remarks import Kind, Remarks, counted, print_remark
+from resattn.data.packing.mxnet_form import Encoding, Listing, existing_lists, review_lists
+from resattn.data.packing.options import PackOptions
+from resattn.data.packing.pack import pack
+from resattn.data.records.record_writer import keep_freed_memory, sole_writer, usable_cores
+from resattn.data.sources.options import ReadOptions, flag_of
+from resattn.data.targets.registry import FORMS
 
 _SHARED = ("resize", "center_crop", "quality", "pixel_range", "num_thread", "strict")
 # `fit` chooses these itself, or has a training option of that name.

@@ -7,9 +7,9 @@ from typing import Annotated
 from annotated_types import Interval
 
 from resattn import api
+from resattn.base.messages import counted, printable
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
-from resattn.data.remarks import counted, printable
-from resattn.outputs import check_outputs
 
 
 def main(argv: list[str]) -> int:
@@ -28,10 +28,10 @@ def main(argv: list[str]) -> int:
     model = api.load(args.run, args.device)
     import mxnet as mx
 
-    from resattn.inference.attention_maps import attention_maps
+    from resattn.data.pipeline import to_pictures
+    from resattn.inference.explain.attention_maps import attention_maps
     from resattn.inference.image_files import ImageFiles
     from resattn.plots.pictures import draw_masks
-    from resattn.training.loaders import to_pictures
 
     files = ImageFiles(args.images, model.spec.storage, args.output)
     batch = mx.nd.concat(*model.batches(islice(files, args.limit)), dim=0)

@@ -25,7 +25,7 @@ def main(argv: list[str]) -> int:
 
 def _row(entry: Entry) -> tuple[object, ...]:
     from resattn.net.architecture import Architecture
-    from resattn.net.cost import cost_of
+    from resattn.net.graph.cost import cost_of
 
     weights = ENTRIES[entry.trunk.model].published if entry.trunk else entry.published
     size, outputs = (weights.expected.size, _PHOTOS) if weights else _SMALL_IMAGES

@@ -6,9 +6,9 @@ from typing import Annotated
 from annotated_types import Interval
 
 from resattn import api
+from resattn.base.messages import printable
+from resattn.base.outputs import check_outputs
 from resattn.config.arguments import Parser
-from resattn.data.remarks import printable
-from resattn.outputs import check_outputs
 from resattn.tools.evaluate import add_data_arguments, add_tta_argument
 from resattn.tools.im2rec import reading_in
 
@@ -25,7 +25,7 @@ def main(argv: list[str]) -> None:
         parser.error(f"{args.output}: a report's name ends in .html")
     check_outputs("report", [args.output], [args.data])
     model = api.load(args.run, args.device)
-    from resattn.inference.eval_data import records_of
+    from resattn.inference.evaluation.eval_data import records_of
     from resattn.inference.html_report import write_report
 
     result = model.evaluate(args.data, args.split, args.tta, **reading_in(args))

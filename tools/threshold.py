@@ -1,9 +1,9 @@
 """Set a run's threshold for unknown images, from images that it never saw. Its checkpoints stay as they are."""
 
 from resattn import api
+from resattn.base.messages import printable
 from resattn.config.arguments import Parser
 from resattn.config.option import UNKNOWN_FRACTION, Factor
-from resattn.data.remarks import printable
 from resattn.tools.evaluate import add_data_arguments
 from resattn.tools.im2rec import reading_in
 

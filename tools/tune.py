@@ -8,11 +8,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from resattn import environment
+from resattn.base.errors import EngineError
 from resattn.config.arguments import Parser
 from resattn.config.parsing import configure, read_flags, read_keywords
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
+from resattn.launch import environment
 
 _TRIALS = 20
 _NO_PATH_FLAGS = "trials live in --study, so --save-dir, --log-dir and --resume do not apply"

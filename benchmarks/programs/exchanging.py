@@ -9,7 +9,7 @@ import psutil
 
 from resattn.library import Settings, open_cluster, parse_flags
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import named_parameters
+from resattn.net.graph.blocks import named_parameters
 from resattn.optim.updater import Updater
 
 if __name__ == "__main__":

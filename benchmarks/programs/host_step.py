@@ -12,7 +12,7 @@ from typing import Any
 
 from rehearsal_calls import calls, skip_bulk
 
-from resattn import environment
+from resattn.launch import environment
 from resattn.tools.__main__ import run
 
 BATCH, WARM_STEPS, TIMED_STEPS = 128, 6, 24

@@ -1,1 +1,4 @@
-"""From any source to one table: finding files, reading tables, joining them, and deciding on splits."""
+"""From any source to one table of images, labels, splits and groups. Start with read.py.
+
+Imports `targets`, `records` and `splits`, and knows nothing of packing.
+"""

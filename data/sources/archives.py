@@ -20,8 +20,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
-from resattn.data.errors import DataError
-from resattn.data.files import errors_name_file
+from resattn.base.errors import DataError
+from resattn.base.files import errors_name_file
 from resattn.data.sources.tree import DAMAGE, File, Folder, Span, is_litter
 
 MAX_EXPANSION = 100  # times an archive's own size,

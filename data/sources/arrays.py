@@ -9,14 +9,14 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from resattn.data.errors import DataError
-from resattn.data.remarks import some
-from resattn.data.sources.matlab import matlab_shapes, matlab_variables
-from resattn.data.sources.name_tables import with_names
+from resattn.base.errors import DataError
+from resattn.base.messages import some
+from resattn.data.sources.labels.name_tables import with_names
 from resattn.data.sources.request import Request
 from resattn.data.sources.table import SPLITS, Row, Table, concatenate
+from resattn.data.sources.tables.matlab import matlab_shapes, matlab_variables
 from resattn.data.sources.tree import COMPRESSION_ENDING, File
-from resattn.data.sources.words import is_about_labels, plain, split_in, split_in_path, words
+from resattn.data.words import is_about_labels, plain, split_in, split_in_path, words
 
 _IDX_NAME = re.compile(r"[-._]idx\d[-._]\w+$")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

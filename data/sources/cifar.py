@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.sources.table import Row, Table
 from resattn.data.sources.tree import File, Folder
 

@@ -9,11 +9,11 @@ from functools import cache, cached_property, partial
 from typing import TypeVar
 from urllib.parse import unquote
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import EXTENSIONS
 from resattn.data.sources.folders import masks_among
 from resattn.data.sources.tree import File, Folder
-from resattn.data.sources.words import MASK_WORDS, plain, split_in, words
+from resattn.data.words import MASK_WORDS, plain, split_in, words
 
 Entry = TypeVar("Entry", File, Folder)
 _DEPTH = 6

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import is_mask, open_image
 from resattn.data.sources.table import SPLITS, Row
 from resattn.data.sources.tree import File, Folder
-from resattn.data.sources.words import IMAGE_FOLDER_WORDS, MASK_WORDS, SPLIT_WORDS, are_batches, plain, split_in, words
+from resattn.data.words import IMAGE_FOLDER_WORDS, MASK_WORDS, SPLIT_WORDS, are_batches, plain, split_in, words
 
 PREVIEWS = 3  # so many images may lie beside a set's folders without being part of it
 _NAME_AND_NUMBER = re.compile(r"(.*?[^\W\d_].*?)[\W_]*\d+\)?\.\w+")

@@ -8,20 +8,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from resattn.data.errors import DataError
-from resattn.data.options import NONE
-from resattn.data.remarks import some
+from resattn.base.errors import DataError
+from resattn.base.messages import some
 from resattn.data.sources.folders import Part, class_in_name
-from resattn.data.sources.layouts import apply_layout
-from resattn.data.sources.leads import other_labels, splits_as_classes, unread_sidecars
-from resattn.data.sources.listings import Listing, describe
-from resattn.data.sources.name_tables import with_names
-from resattn.data.sources.precedence import resolve_labels
-from resattn.data.sources.roles import assign_roles
+from resattn.data.sources.labels.leads import other_labels, splits_as_classes, unread_sidecars
+from resattn.data.sources.labels.name_tables import with_names
+from resattn.data.sources.labels.precedence import resolve_labels
+from resattn.data.sources.labels.roles import assign_roles
+from resattn.data.sources.layouts.registry import apply_layout
+from resattn.data.sources.options import NONE
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import SPLITS, Row, Table, concatenate
-from resattn.data.sources.words import IMAGE_FOLDER_WORDS, plain
-from resattn.data.targets import UNKNOWN
+from resattn.data.sources.tables.listings import Listing, describe
+from resattn.data.targets.form import UNKNOWN
+from resattn.data.words import IMAGE_FOLDER_WORDS, plain
 
 
 def read_labelled_images(source: Source) -> Table:

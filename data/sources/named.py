@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.download import ARCHIVES, download
 from resattn.data.sources.archives import Archives
 from resattn.data.sources.cifar import read_cifar
 from resattn.data.sources.clutter import make_clutter
+from resattn.data.sources.download import ARCHIVES, download
 from resattn.data.sources.table import Row, Table
 from resattn.data.sources.tree import File
 from resattn.data.splits.drawing import hold_out_by_position

@@ -7,25 +7,25 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from resattn.data.errors import DataError
-from resattn.data.options import SourceOptions, flag_of
-from resattn.data.remarks import some
+from resattn.base.errors import DataError
+from resattn.base.messages import some
 from resattn.data.sources.arrays import holds_arrays, read_arrays, same_set
 from resattn.data.sources.cifar import read_cifar
-from resattn.data.sources.columns import read_columns
 from resattn.data.sources.folders import PREVIEWS
 from resattn.data.sources.labelled_images import read_labelled_images
-from resattn.data.sources.leads import unread_columns
-from resattn.data.sources.listings import Listing, describe
+from resattn.data.sources.labels.columns import read_columns
+from resattn.data.sources.labels.leads import unread_columns
+from resattn.data.sources.labels.roles import refuse_idle_options
 from resattn.data.sources.named import NAMES, read_named
-from resattn.data.sources.parquet import read_embedded
+from resattn.data.sources.options import SourceOptions, flag_of
 from resattn.data.sources.request import Request
-from resattn.data.sources.roles import refuse_idle_options
-from resattn.data.sources.sheets import SHEETS
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import SPLITS, Table, concatenate
+from resattn.data.sources.tables.listings import Listing, describe
+from resattn.data.sources.tables.parquet import read_embedded
+from resattn.data.sources.tables.sheets import SHEETS
 from resattn.data.sources.tree import File, Folder
-from resattn.data.sources.words import split_in_path
+from resattn.data.words import split_in_path
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".7z", ".rar"), "only zip and tar are read; unpack it and give the folder"),

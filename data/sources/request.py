@@ -4,13 +4,13 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
-from resattn.data.errors import DataError
-from resattn.data.forms import FORMS
-from resattn.data.options import SourceOptions
-from resattn.data.remarks import Remarks
+from resattn.base.errors import DataError
+from resattn.base.messages import Remarks
 from resattn.data.sources.archives import Archives
+from resattn.data.sources.options import SourceOptions
 from resattn.data.sources.tree import Folder
-from resattn.data.targets import Column, TargetForm
+from resattn.data.targets.form import Column, TargetForm
+from resattn.data.targets.registry import FORMS
 
 
 @dataclass(frozen=True)

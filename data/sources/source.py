@@ -10,18 +10,18 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial
 from itertools import islice
 
-from resattn.data.errors import DataError
-from resattn.data.options import flag_of
-from resattn.data.remarks import some
+from resattn.base.errors import DataError
+from resattn.base.messages import some
 from resattn.data.sources.finder import Anywhere, AtRoot
 from resattn.data.sources.folders import Part, find_parts
-from resattn.data.sources.listings import Listing, read_listing
-from resattn.data.sources.nested import cell_value, leaf_paths, quoted
+from resattn.data.sources.options import flag_of
 from resattn.data.sources.request import Request
-from resattn.data.sources.sheets import SHEETS, has_image
-from resattn.data.sources.table_file import TableFile, table_files
+from resattn.data.sources.tables.listings import Listing, read_listing
+from resattn.data.sources.tables.nested import cell_value, leaf_paths, quoted
+from resattn.data.sources.tables.sheets import SHEETS, has_image
+from resattn.data.sources.tables.table_file import TableFile, table_files
 from resattn.data.sources.tree import File, Folder
-from resattn.data.sources.words import split_in_path, words
+from resattn.data.words import split_in_path, words
 
 _PROSE = re.compile(r"readme|licen[cs]e|citation|changelog|requirements|submission|checksum|md5|sha\d+sum", re.I)
 _UNREAD_TABLES = (".dat", ".data", ".arff", ".pkl", ".h5", ".hdf5", ".db", ".sqlite", ".feather")

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from resattn.data.errors import DataError
-from resattn.data.sources.words import plain
+from resattn.base.errors import DataError
+from resattn.data.words import plain
 
 SPLITS = ("train", "val", "test")
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any, NamedTuple
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import EXTENSIONS
 
 MAX_FILE_BYTES = 512 << 20  # what a record can hold

@@ -10,8 +10,8 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from resattn.base.errors import DataError
 from resattn.data.conversion import looks_different_in_dali
-from resattn.data.errors import DataError
 from resattn.data.images import as_viewed, is_turned, open_image
 from resattn.data.scan import scan_images
 from resattn.data.split import Split

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.split import Split
 
 

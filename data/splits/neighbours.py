@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from resattn.data.progress import progress
+from resattn.base.progress import progress
 
 SMALLEST_NORM = 1e-12
 _CLUSTER_SIZE, _CLUSTERS_SEARCHED = 256, 16

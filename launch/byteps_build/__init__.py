@@ -1,1 +1,1 @@
-"""Building BytePS from its source release."""
+"""Building BytePS from its source release. Imports only `launch` and `base`."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from resattn.launch.errors import LaunchError
+from resattn.base.errors import LaunchError
 
 
 @dataclass(frozen=True)

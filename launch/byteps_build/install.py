@@ -15,10 +15,10 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from resattn.base.errors import LaunchError
 from resattn.launch import stack
 from resattn.launch.byteps_build.fixes import apply_fixes
 from resattn.launch.compiler import compiler, compiler_version, libstdcxx_flags, too_old
-from resattn.launch.errors import LaunchError
 
 RELEASE = "0.2.5.post15"
 SHA256 = "9d6a3c5be4c4b5a172739744bb32725c433f9a9f63794e1885e7376ff4eea99f"

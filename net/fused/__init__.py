@@ -9,7 +9,7 @@ To read it, follow one operator, the attention gate (1 + sigmoid(mask)) * trunk:
 
 1. patterns.py: `Patterns._product` recognises its three nodes, and returns `Fusion("gate", ...)`.
 2. rewrite.py: `_Rewriter` emits a `fused_gate` node, with transposes wherever the layout changes.
-3. layers.cc registers that operator with MXNet, through calls.h. convolutions.cc does so for the convolutions.
+3. In kernels/, layers.cc registers that operator with MXNet, through calls.h. convolutions.cc does so for convolutions.
 4. gates.h has its forward and backward kernels, in a few lines each. They work on runs of pixels that fit the cache,
    and write through output.h, which can gather BatchNorm's statistics from them. gradient_flow.py arranges that.
 5. build.py compiles the C++ at first use. tests/net/test_fused.py compares each operator with MXNet's own.

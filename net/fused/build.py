@@ -15,12 +15,12 @@ from typing import IO
 
 import mxnet as mx
 
+from resattn.base.errors import NetError
 from resattn.launch.compiler import compiler, compiler_version, libstdcxx_flags, native_macros, too_old
-from resattn.net.errors import NetError
 from resattn.net.fused.processor import processor_features
-from resattn.net.internals import load_library
+from resattn.net.graph.internals import load_library
 
-_HERE = Path(__file__).parent
+_KERNELS = Path(__file__).with_name("kernels")
 _FLAGS = "-std=c++17 -O3 -march=native -mprefer-vector-width=512 -fno-math-errno -fno-trapping-math -fopenmp -fPIC -w"
 # -Bsymbolic keeps libmxnet's copies of C++ templates, made by an incompatible GCC, from replacing ours.
 _LINKING = "-shared -Wl,-Bsymbolic"
@@ -47,7 +47,7 @@ def load_operators() -> None:
 
 def _library_in(folder: Path) -> Path:
     """Each compiler has its own. A machine without one, such as a cluster's node, takes the latest that fits it."""
-    sources = [source.read_bytes() for source in sorted([*_HERE.glob("*.h"), *_HERE.glob("*.cc")])]
+    sources = [source.read_bytes() for source in sorted([*_KERNELS.glob("*.h"), *_KERNELS.glob("*.cc")])]
     stem = f"fused-{_digest(processor_features(), platform.libc_ver(), _FLAGS, mx.__version__, sources)}"
     if not shutil.which(compiler()) and (built := list(folder.glob(f"{stem}-*.so"))):
         return max(built, key=os.path.getmtime)
@@ -99,7 +99,7 @@ def _run_compiler(library: Path, log: IO[str]) -> None:
         def compile_one(source: Path) -> Path:
             return run(f"-I{mxnet}/include", f"-I{mxnet}/src", "-c", source, output=Path(folder, f"{source.stem}.o"))
 
-        objects = pool.map(compile_one, sorted(_HERE.glob("*.cc")))
+        objects = pool.map(compile_one, sorted(_KERNELS.glob("*.cc")))
         run(*_LINKING.split(), *objects, *libstdcxx_flags(), output=library)
 
 

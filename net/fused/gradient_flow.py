@@ -14,7 +14,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from resattn.net.nodes import Graph, Node, Port
+from resattn.net.graph.nodes import Graph, Node, Port
 
 # The operators that use output.h, and how many outputs each has of its own.
 _WRITERS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
-from resattn.net.nodes import Graph, Node, Port
+from resattn.net.graph.nodes import Graph, Node, Port
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)  # transposes from NCHW to NHWC, and back
 _POINTWISE = {"height": 1, "width": 1, "stride": 1, "pad": 0, "dilation": 1}

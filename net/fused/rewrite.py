@@ -16,9 +16,9 @@ from mxnet.ndarray import NDArray
 from resattn.net.fused.build import load_operators
 from resattn.net.fused.gradient_flow import rewire
 from resattn.net.fused.patterns import TO_FIRST, TO_LAST, Fusion, Patterns
-from resattn.net.internals import apply_operator, release_weights
-from resattn.net.nodes import INPUT, Graph, Node, Port, trace
-from resattn.net.workarounds import apply_workarounds, is_whole_slice
+from resattn.net.graph.internals import apply_operator, release_weights
+from resattn.net.graph.nodes import INPUT, Graph, Node, Port, trace
+from resattn.net.graph.workarounds import apply_workarounds, is_whole_slice
 
 _ANY_LAYOUT = (
     *("Activation", "relu", "sigmoid", "hard_sigmoid", "clip", "_plus_scalar", "_mul_scalar", "_div_scalar", "_copy"),

@@ -2,9 +2,9 @@
 
 from mxnet.gluon import HybridBlock, nn
 
-from resattn.fast_imports import import_gluoncv
-from resattn.net.errors import NetError
-from resattn.net.internals import gluoncv_builders
+from resattn.base.errors import NetError
+from resattn.base.fast_imports import import_gluoncv
+from resattn.net.graph.internals import gluoncv_builders
 from resattn.net.pointer import add_masks
 
 _FAMILIES = """

@@ -11,15 +11,15 @@ from resattn.autofit.cross_validation import FOLDS, CrossValidation
 from resattn.autofit.fit_options import FitOptions
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_rival, seconds_for_features
 from resattn.autofit.grouping import TrainingImages
-from resattn.data.remarks import say
+from resattn.base.errors import NetError
+from resattn.base.messages import say
 from resattn.data.splits.hashes import hashes_of
 from resattn.net.attention_head import blend
-from resattn.net.backbones import RIVAL
-from resattn.net.errors import NetError
-from resattn.score import Score
-from resattn.training.attention_probe import AttentionProbe
-from resattn.training.frozen_heads import FrozenHeads
-from resattn.training.probe import weighted
+from resattn.net.zoo.backbones import RIVAL
+from resattn.objectives.score import Score
+from resattn.training.probes.attention import AttentionProbe
+from resattn.training.probes.frozen_heads import FrozenHeads
+from resattn.training.probes.linear import weighted
 
 _MOST_OUTPUTS = 100  # with more, the maps that fit in memory are too few for each, and the comparison is slow
 _FEWEST_POSITIONS = 9

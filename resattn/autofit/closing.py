@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from resattn.autofit.candidates import Candidate
-from resattn.data.remarks import some
+from resattn.base.messages import some
 from resattn.data.splits.related import Images
-from resattn.inference.closing_score import ClosingScore, PartScore
 from resattn.inference.trained_model import TrainedModel
-from resattn.score import Score, held_out_note, score
-from resattn.training.frozen_heads import FrozenHeads
+from resattn.model.closing_score import ClosingScore, PartScore
+from resattn.objectives.score import Score, held_out_note, score
+from resattn.training.probes.frozen_heads import FrozenHeads
 
 _FEWEST_OF_A_RARE_CLASS = 10
 

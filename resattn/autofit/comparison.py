@@ -15,7 +15,7 @@ from resattn.autofit.cross_validation import (
 )
 from resattn.data.splits.related import has_many_relatives
 from resattn.plots.tables import as_text
-from resattn.training.probe import weighted
+from resattn.training.probes.linear import weighted
 
 _MARGIN_IN_A_TIE = 0.01  # of the loss; or one flawless model would replace another
 _HEADS = {"linear": "a linear probe", "attention": "an attention head beside a linear probe"}

@@ -7,12 +7,12 @@ import mxnet as mx
 import numpy as np
 from scipy.special import stdtrit
 
-from resattn.data.progress import progress
+from resattn.base.errors import EngineError
+from resattn.base.progress import progress
 from resattn.data.splits.drawing import assign_folds
-from resattn.errors import EngineError
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 from resattn.objectives.objective import Objective
-from resattn.training.probe import Probe, weighted
+from resattn.training.probes.linear import Probe, weighted
 
 FOLDS = 5
 FEWEST_TO_JUDGE = 20  # predictions, for a choice or a calibration

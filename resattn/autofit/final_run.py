@@ -14,18 +14,18 @@ from resattn.autofit.cross_validation import FEWEST_TO_JUDGE
 from resattn.autofit.fine_tuning import FineTuning, Trial, logits_of
 from resattn.autofit.fit_request import resume_command
 from resattn.autofit.unknown_threshold import fit_threshold
-from resattn.data.files import remove
-from resattn.data.remarks import say
+from resattn.base.errors import DivergedError
+from resattn.base.files import remove
+from resattn.base.messages import say
+from resattn.base.quiet import silenced_stdout
 from resattn.data.splits.related import has_many_relatives
-from resattn.errors import DivergedError
-from resattn.inference.ood_file import ask_for_threshold
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.run_folder import is_run_file
-from resattn.quiet import silenced_stdout
-from resattn.score import Score
+from resattn.model.ood_file import ask_for_threshold
+from resattn.objectives.score import Score
 from resattn.train_cifar import train
-from resattn.training.frozen_heads import FrozenHeads
-from resattn.training.probe import weighted
+from resattn.training.probes.frozen_heads import FrozenHeads
+from resattn.training.probes.linear import weighted
 
 
 @dataclass(frozen=True)

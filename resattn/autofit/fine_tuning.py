@@ -12,13 +12,13 @@ from resattn.autofit.cross_validation import FEWEST_TO_JUDGE, FOLDS, calibrated_
 from resattn.autofit.fine_tuning_recipe import length_within, recipe
 from resattn.autofit.frozen_backbone import FrozenBackbone
 from resattn.autofit.mirroring import mirroring_keeps_targets
-from resattn.checkpoint import find_checkpoint, peek_json
-from resattn.data.remarks import say
+from resattn.base.errors import Stopped
+from resattn.base.messages import say
+from resattn.base.quiet import silenced_stdout
 from resattn.data.split import Split
-from resattn.errors import Stopped
 from resattn.inference.trained_model import TrainedModel
+from resattn.model.checkpoint import find_checkpoint, peek_json
 from resattn.objectives.regression import Regression
-from resattn.quiet import silenced_stdout
 from resattn.train_cifar import train
 
 

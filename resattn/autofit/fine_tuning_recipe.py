@@ -9,10 +9,10 @@ from resattn.autofit.candidates import Candidate
 from resattn.autofit.cross_validation import FOLDS
 from resattn.autofit.frozen_backbone import FrozenBackbone
 from resattn.autofit.mirroring import MOST_MIRRORED
+from resattn.base.messages import say
 from resattn.config.train_config import Config
-from resattn.data.remarks import say
-from resattn.net.blocks import batch_norms
 from resattn.net.compile import compile_net
+from resattn.net.graph.blocks import batch_norms
 
 _MOST_EPOCHS = 12
 _OVERHEAD = 1.25  # of a run over its passes: the optimizer, saving, and the machine's noise

@@ -12,17 +12,17 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from resattn.checkpoint import list_checkpoints
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import is_own
 from resattn.config.option import Decay, NonNegativeFloat, NonNegativeInt, Option, flag_of, options_of
 from resattn.config.parsing import read_keywords
 from resattn.config.settings import needs_training_steps
 from resattn.config.train_config import Config
-from resattn.data.pack import PackOptions
-from resattn.data.record_files import has_records
-from resattn.errors import EngineError
+from resattn.data.packing.pack import PackOptions
+from resattn.data.records.record_files import has_records
 from resattn.loop.run_folder import RUNS
+from resattn.model.checkpoint import list_checkpoints
 from resattn.objectives.registry import FORMS
-from resattn.own.part import is_own
 
 _LARGEST_STORED_SIDE = 384  # the shorter one: room for any backbone's input, and quick to decode
 

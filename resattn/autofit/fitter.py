@@ -12,15 +12,14 @@ from resattn.autofit.fit_options import FitOptions
 from resattn.autofit.fit_request import Request
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.grouping import split_by_groups
+from resattn.base.errors import DataError, EngineError
+from resattn.base.messages import say
 from resattn.config.parsing import configure
 from resattn.config.train_config import Config
-from resattn.data.errors import DataError
 from resattn.data.inspection import inspect_records
-from resattn.data.pack import pack
-from resattn.data.remarks import say
+from resattn.data.packing.pack import pack
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
-from resattn.errors import EngineError
 from resattn.objectives.registry import FORMS
 from resattn.training.run_data import open_data
 

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from resattn.autofit.cross_validation import CrossValidation
+from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
-from resattn.metric import Metric
 from resattn.net.attention_head import without_attention_head
-from resattn.net.backbones import ACCURATE_IN_BFLOAT16, BACKBONES, RIVAL, Backbone
 from resattn.net.registry import canonical
-from resattn.score import Score, score
+from resattn.net.zoo.backbones import ACCURATE_IN_BFLOAT16, BACKBONES, RIVAL, Backbone
+from resattn.objectives.metric import Metric
+from resattn.objectives.score import Score, score
 from resattn.training.build import build_net
-from resattn.training.features import Features
 from resattn.training.initial_weights import load_backbone
 from resattn.training.loaders import make_loader
 from resattn.training.loss import probe_weights
-from resattn.training.probe import dense_head
+from resattn.training.probes.features import Features
+from resattn.training.probes.linear import dense_head
 from resattn.training.resolve import resolve
 
 _GMACS_PER_SECOND = 25  # of one slow core

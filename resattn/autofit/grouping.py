@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from resattn.autofit.frozen_backbone import FrozenBackbone
+from resattn.base.errors import DataError, EngineError
+from resattn.base.messages import say
+from resattn.base.outputs import write_output
 from resattn.data.dataset import Dataset
-from resattn.data.errors import DataError
-from resattn.data.remarks import say
 from resattn.data.split import Split
 from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.held_out_file import held_out_file
@@ -17,8 +18,6 @@ from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distillation import Teacher
-from resattn.errors import EngineError
-from resattn.outputs import write_output
 
 _HELD_OUT = "held-out.txt"
 

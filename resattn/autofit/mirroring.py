@@ -8,7 +8,7 @@ from resattn.autofit.candidates import Candidate
 from resattn.autofit.cross_validation import is_clearly_lower, losses
 from resattn.data.split import Split
 from resattn.net.attention_head import head_input_shape
-from resattn.training.features import Features
+from resattn.training.probes.features import Features
 
 MOST_MIRRORED = 1000
 

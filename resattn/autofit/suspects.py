@@ -12,20 +12,20 @@ import numpy as np
 from resattn.autofit.cross_validation import losses
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.outliers import outlier_scores
-from resattn.checkpoint import DamagedError, find_checkpoint, read_checkpoint
+from resattn.base.errors import EngineError
 from resattn.config.parsing import configure
 from resattn.config.train_config import Config
 from resattn.data.images import as_viewed, open_image
-from resattn.data.record_files import has_records
+from resattn.data.records.record_files import has_records
 from resattn.data.split import Split
 from resattn.data.splits.copies import group_copies
 from resattn.data.splits.neighbours import spread
 from resattn.data.splits.related import Images, has_many_relatives
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import choose_device
-from resattn.errors import EngineError
-from resattn.inference.eval_data import records_of
-from resattn.training.model_spec import ModelSpec
+from resattn.inference.evaluation.eval_data import records_of
+from resattn.model.checkpoint import DamagedError, find_checkpoint, read_checkpoint
+from resattn.model.spec import ModelSpec
 from resattn.training.run_data import open_data
 
 # From the strongest sign of a fault to the weakest, which is also their order in the list.

@@ -6,10 +6,10 @@ import numpy as np
 
 from resattn.autofit.candidates import Candidate
 from resattn.autofit.cross_validation import FOLDS
-from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
 from resattn.inference.ood_threshold import try_threshold
 from resattn.inference.trained_model import TrainedModel
-from resattn.training.frozen_heads import FrozenHeads
+from resattn.model.ood import ClassStatistics, Detector, fewest_held_out, margins_of
+from resattn.training.probes.frozen_heads import FrozenHeads
 
 _ENOUGH_TO_FLAG = 75  # held-out images above the threshold; more folds would hardly move it
 _COMPARED_IN_FLOAT32 = 32

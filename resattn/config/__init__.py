@@ -1,1 +1,1 @@
-"""The options: what they are, how they are read, and their reference page. Imports no MXNet."""
+"""The options: what they are, how they are read, and their reference page. Imports the registries, and no MXNet."""

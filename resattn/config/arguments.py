@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from resattn.base.errors import EngineError
 from resattn.config.option import Option, PositiveInt, SwitchOrAuto
 from resattn.config.settings import Settings
-from resattn.errors import EngineError
 
 
 class Parser(argparse.ArgumentParser):

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from annotated_types import Interval
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from resattn.errors import EngineError
-from resattn.own.keywords import to_words
-from resattn.own.part import KWARGS, PARTS, is_own
-from resattn.spelling import normalize_name, suggestion
+from resattn.base.errors import EngineError
+from resattn.base.spelling import normalize_name, suggestion
+from resattn.base.user_code.keywords import to_words
+from resattn.base.user_code.part import KWARGS, PARTS, is_own
 
 NonNegativeInt = Annotated[int, Interval(ge=0)]
 PositiveInt = Annotated[int, Interval(ge=1)]

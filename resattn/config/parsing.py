@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from resattn import configs
+from resattn.base.errors import EngineError
+from resattn.base.spelling import normalize_name, suggestion
+from resattn.base.user_code.keywords import merged
+from resattn.base.user_code.part import KWARGS, Part, is_own
 from resattn.config.arguments import Parser
 from resattn.config.option import Option, options_of
 from resattn.config.resumed import RUN_FILE, code_beside, refuse_changed_code, refuse_foreign_code, stored_options
 from resattn.config.settings import Settings
 from resattn.config.yaml_file import dump_yaml, read_pairs
-from resattn.errors import EngineError
-from resattn.own.keywords import merged
-from resattn.own.part import KWARGS, Part, is_own
-from resattn.spelling import normalize_name, suggestion
 
 Kind = TypeVar("Kind", bound=Settings)
 _SHIPPED = Path(configs.__file__).resolve().parent

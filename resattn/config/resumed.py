@@ -9,14 +9,13 @@ from typing import Any
 
 import yaml
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import CODE, DIGESTS, SCRIPT, Part, copied_parts, parts_in
+from resattn.base.user_code.source import Source
 from resattn.config.option import flag_of
 from resattn.config.yaml_file import dump_yaml
-from resattn.data.record_files import has_records
-from resattn.errors import EngineError
-from resattn.own.copies import CODE, DIGESTS, SCRIPT, copied_parts
-from resattn.own.part import Part, parts_in
-from resattn.own.source import Source
+from resattn.data.records.record_files import has_records
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json
 
 RUN_FILE, CONFIG = "run.json", "config.yaml"
 SECOND_CONFIG = f"run-{CONFIG}"  # where the user has a config.yaml in the run's folder

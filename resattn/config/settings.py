@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Interval
 
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import Part, is_own
 from resattn.config.option import (
     Decay,
     Factor,
@@ -21,8 +23,6 @@ from resattn.config.option import (
     option,
     options_of,
 )
-from resattn.errors import EngineError
-from resattn.own.part import Part, is_own
 
 _BUILT_IN_OPTIMIZER = (Is("optimizer", "nag", "sgd", "adam", "adamw", "rmsprop", "muon"),)
 _PLATEAU = (Is("schedule", "plateau"),)

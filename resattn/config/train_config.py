@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from annotated_types import Interval
 
+from resattn.base.user_code.part import is_own
 from resattn.config.option import (
     OWN_FILE,
     Decay,
@@ -26,7 +27,6 @@ from resattn.config.option import (
 from resattn.config.settings import Clash, Settings
 from resattn.net import registry
 from resattn.objectives.registry import FORMS, LOSSES, METRICS, OBJECTIVES
-from resattn.own.part import is_own
 
 if TYPE_CHECKING:
     TaskName = str

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 
 _MOST_BYTES = 1 << 20
 _MOST_LEVELS = 4  # the file, keyword arguments, a search's choices, and a choice that is a list

@@ -8,7 +8,7 @@ import mxnet as mx
 from mxnet.ndarray import NDArray
 
 from resattn.distributed.cluster import Cluster
-from resattn.net.internals import copy_into
+from resattn.net.graph.internals import copy_into
 
 _OPERATOR = "sum_over_ranks"
 

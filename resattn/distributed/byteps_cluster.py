@@ -12,7 +12,7 @@ from byteps.mxnet.ops import MXNET_LIB_CTYPES
 
 from resattn.distributed.cluster import Cluster, refuse_compression
 from resattn.distributed.watchdog import Watchdog
-from resattn.net.internals import parameters_of, start_now
+from resattn.net.graph.internals import parameters_of, start_now
 
 _LARGEST_MESSAGE = 1 << 22
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import mxnet as mx
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 
 Value = TypeVar("Value")
 

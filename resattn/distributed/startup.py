@@ -8,13 +8,13 @@ from importlib.util import find_spec
 
 import mxnet as mx
 
+from resattn.base.errors import EngineError, Stopped
 from resattn.config.resumed import newest_checkpoint
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.watchdog import Watchdog
-from resattn.errors import EngineError, Stopped
-from resattn.failure import report
 from resattn.launch import stack
+from resattn.launch.failure import report
 
 _GRAPHS = "MXNET_ENABLE_CUDA_GRAPHS"
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 from resattn.launch.protocol import DEFAULT_TIMEOUT, HEARTBEAT_SECONDS, STALLED, TIMEOUT, write_heartbeat
 
 

@@ -1,1 +1,1 @@
-"""Comparing options: searches, grids of variants and seeds, and `compare`."""
+"""Comparing options: searches, grids of variants and seeds, and `compare`. Imports `inference` and `training`."""

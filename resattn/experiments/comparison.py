@@ -11,21 +11,21 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, read_checkpoint
+from resattn.base.errors import EngineError
+from resattn.base.spelling import suggestion
+from resattn.curves.history import read_history, runs_in
+from resattn.curves.intervals import Estimate, difference, estimate
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import choose_device
-from resattn.errors import EngineError
 from resattn.experiments.methods import FinishedRun, Method, applies, differing_keys, methods_of
 from resattn.experiments.responses import stage_responses
 from resattn.experiments.run_cost import mean_cost
-from resattn.inference.evaluation import evaluate
+from resattn.inference.evaluation.evaluate import evaluate
 from resattn.inference.trained_model import TrainedModel
-from resattn.metrics_file import METRICS
-from resattn.net.cost import Cost
-from resattn.plots.history import read_history, runs_in
-from resattn.plots.intervals import Estimate, difference, estimate
-from resattn.spelling import suggestion
-from resattn.training.model_spec import ModelSpec
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, read_checkpoint
+from resattn.model.metrics_file import METRICS
+from resattn.model.spec import ModelSpec
+from resattn.net.graph.cost import Cost
 
 Warn = Callable[[str], None]
 

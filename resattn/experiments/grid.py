@@ -9,14 +9,14 @@ from pathlib import Path
 import mxnet as mx
 from filelock import FileLock, Timeout
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
+from resattn.base.errors import DataError, EngineError, NetError
+from resattn.base.user_code.part import without_paths
 from resattn.config.option import options_of
 from resattn.config.parsing import configure, overlay, to_dict
 from resattn.config.train_config import Config
+from resattn.curves.history import read_history
 from resattn.data.dataset import Dataset
-from resattn.data.errors import DataError
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.experiments.grid_file import GridFile
 from resattn.experiments.run_cost import mean_cost
 from resattn.experiments.trial import (
@@ -29,9 +29,7 @@ from resattn.experiments.trial import (
 from resattn.loop.global_batch import StoredBatch
 from resattn.loop.own_callback import CALLBACK_OPTIONS, was_stopped_by_callback
 from resattn.loop.run_code import RunCode, stored_code
-from resattn.net.errors import NetError
-from resattn.own.part import without_paths
-from resattn.plots.history import read_history
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json
 from resattn.training.origin import PHASES
 from resattn.training.resolve import resolve
 from resattn.training.run_data import open_data

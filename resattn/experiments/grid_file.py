@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from resattn import configs
+from resattn.base.errors import EngineError
+from resattn.base.spelling import normalize_name
 from resattn.config.option import NonNegativeInt, Option, options_of
 from resattn.config.parsing import overlay, read_pairs_as_options
 from resattn.config.train_config import Config
 from resattn.config.yaml_file import read_pairs
-from resattn.errors import EngineError
-from resattn.spelling import normalize_name
 
 _SHIPPED = Path(configs.__file__).resolve().parent / "grids"
 _LEVELS = 5  # the file, its variants, one variant, its keyword arguments, and a value that is a list

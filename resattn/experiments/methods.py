@@ -7,17 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import DIGESTS, SCRIPT, parts_in
 from resattn.config.option import options_of
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
+from resattn.curves.history import History
 from resattn.loop.identity import EXTENSIONS, extension_at, planned_epochs
 from resattn.loop.own_callback import CALLBACK_OPTIONS, was_stopped_by_callback
 from resattn.loop.run_code import GRAPH_DIGEST, INSTALLED_SCRIPT, stored_code
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json
 from resattn.net import registry
-from resattn.own.copies import DIGESTS, SCRIPT
-from resattn.own.part import parts_in
-from resattn.plots.history import History
 
 # These decide where and how a run is carried out and recorded, and not what it learns.
 _INCIDENTAL = """seed device log_dir save_dir resume tensorboard profile cuda_graphs fused workers task metrics

@@ -7,13 +7,13 @@ import numpy as np
 from mxnet.gluon import HybridBlock
 
 from resattn.distributed.cluster import Cluster
-from resattn.inference.eval_data import open_split
-from resattn.inference.eval_sources import Reading
+from resattn.inference.evaluation.eval_data import open_split
+from resattn.inference.evaluation.eval_sources import Reading
 from resattn.inference.trained_model import TrainedModel
-from resattn.net.blocks import parameter_paths
 from resattn.net.compile import compile_net
-from resattn.net.graph import subnet
-from resattn.net.nodes import Graph, Port, trace
+from resattn.net.graph.blocks import parameter_paths
+from resattn.net.graph.nodes import Graph, Port, trace
+from resattn.net.graph.stored import subnet
 from resattn.training.loaders import make_loader
 
 _IMAGES, _BATCH_SIZE = 128, 16

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import mxnet as mx
 
-from resattn.net.cost import Cost, cost_of
-from resattn.training.model_spec import ModelSpec
+from resattn.model.spec import ModelSpec
+from resattn.net.graph.cost import Cost, cost_of
 
 
 def mean_cost(spec: ModelSpec, size_schedule: Sequence[int], epochs: float) -> Cost:

@@ -13,12 +13,14 @@ from filelock import FileLock
 from optuna.distributions import BaseDistribution as Distribution
 from sqlalchemy import URL
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json
+from resattn.base.errors import EngineError
+from resattn.base.outputs import check_outputs, record_checksum, write_output
+from resattn.base.user_code.keywords import parse_value, to_words
+from resattn.base.user_code.part import KWARGS, parts_in, without_paths
 from resattn.config.option import Option, options_of
 from resattn.config.parsing import overlay, read_by_option, to_dict, to_yaml
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.experiments.trial import (
     TrialError,
     code_of_new_run,
@@ -28,9 +30,7 @@ from resattn.experiments.trial import (
 )
 from resattn.loop.monitor import Monitor
 from resattn.loop.run_code import GRAPH_DIGEST, stored_code
-from resattn.outputs import check_outputs, record_checksum, write_output
-from resattn.own.keywords import parse_value, to_words
-from resattn.own.part import KWARGS, parts_in, without_paths
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json
 from resattn.training.build import build_metrics
 from resattn.training.origin import INHERITED
 from resattn.training.resolve import resolve

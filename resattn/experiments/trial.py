@@ -11,22 +11,22 @@ from typing import Any
 
 import mxnet as mx
 
-from resattn.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
+from resattn.base.outputs import write_output
+from resattn.base.user_code.part import parts_in
 from resattn.config.parsing import to_yaml
 from resattn.config.train_config import Config
 from resattn.config.yaml_file import read_pairs
 from resattn.data.dataset import Dataset, open_dataset
-from resattn.data.record_files import find_records
+from resattn.data.records.record_files import find_records
 from resattn.data.splits.held_out_file import held_out_file
 from resattn.launch.leftovers import end_with_parent
 from resattn.loop.run_code import INSTALLED_SCRIPT, RunCode, digest_of_graph
-from resattn.metrics_file import METRICS
-from resattn.net.graph import dump_graph
+from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
+from resattn.model.held_out import as_trained
+from resattn.model.metrics_file import METRICS
+from resattn.model.spec import ModelSpec
+from resattn.net.graph.stored import dump_graph
 from resattn.objectives.registry import FORMS
-from resattn.outputs import write_output
-from resattn.own.part import parts_in
-from resattn.training.held_out import as_trained
-from resattn.training.model_spec import ModelSpec
 
 OPTIONS_FILE = "trial.yaml"
 

@@ -1,1 +1,4 @@
-"""After training: evaluating, predicting, drawing masks and exporting."""
+"""Loading a trained model and predicting with it. Start with trained_model.py.
+
+Imports `model` and `loop`, and of `training` only its loaders.
+"""

@@ -13,22 +13,22 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
+from resattn.base.messages import printable
+from resattn.base.outputs import write_output
+from resattn.base.temporary import temporary_folder
+from resattn.curves.history import read_history
+from resattn.curves.learning_curves import choose_panels, draw_curves
 from resattn.data.images import SMALL_SIDE, encode
-from resattn.data.remarks import printable
-from resattn.inference.coverage import Coverage
-from resattn.inference.evaluation import Evaluation
-from resattn.inference.heat_maps import Explainer
+from resattn.data.pipeline import to_pictures
+from resattn.inference.evaluation.coverage import Coverage
+from resattn.inference.evaluation.evaluate import Evaluation
+from resattn.inference.explain.heat_maps import Explainer
 from resattn.inference.trained_model import TrainedModel, run_of
-from resattn.metrics_file import METRICS
-from resattn.outputs import write_output
+from resattn.model.metrics_file import METRICS
 from resattn.plots.canvas import short
-from resattn.plots.history import read_history
-from resattn.plots.learning_curves import choose_panels, draw_curves
 from resattn.plots.pictures import overlay_heat_map
 from resattn.plots.score_plots import draw_calibration
 from resattn.plots.tables import as_cell
-from resattn.temporary import temporary_folder
-from resattn.training.loaders import to_pictures
 
 _PAGE = Path(__file__).with_name("page")
 _MOST_PAIRS, _MOST_FINDINGS, _LONGEST_SIDE = 10, 6, 320

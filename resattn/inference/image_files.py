@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import Storage, StoredImage, prepare, read_bytes
-from resattn.data.record_files import find_records
-from resattn.data.recordio import RecordFile
+from resattn.data.records.record_files import find_records
+from resattn.data.records.recordio import RecordFile
 from resattn.data.sources.folders import find_images
 
 AnyImage = str | os.PathLike[str] | bytes | Image.Image | np.ndarray

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from resattn.base.errors import EngineError
 from resattn.config.option import UNKNOWN_FRACTION, Factor, Option, PositiveInt
+from resattn.data.pipeline import to_pictures
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
-from resattn.inference.eval_sources import Reading
-from resattn.inference.evaluation import Evaluation, evaluate
-from resattn.inference.export_options import ExportOptions
-from resattn.inference.heat_maps import Explainer
+from resattn.inference.evaluation.eval_sources import Reading
+from resattn.inference.evaluation.evaluate import Evaluation, evaluate
+from resattn.inference.explain.heat_maps import Explainer
+from resattn.inference.export.options import ExportOptions
 from resattn.inference.image_files import AnyImage, ImageFiles, as_many
 from resattn.inference.ood_threshold import set_threshold
 from resattn.inference.predictions import predict_files
 from resattn.inference.trained_model import TrainedModel
-from resattn.training.loaders import to_pictures
 
 Images = Iterable[AnyImage] | AnyImage
 Name = str | PathLike[str]
@@ -128,7 +128,7 @@ class Model(TrainedModel):
         With `preprocess`, the ONNX graph resizes and crops, and STEM_predict.py is written beside it.
         With `int8`, it is quantised, and its size, latency and score before and after are printed.
         """
-        from resattn.inference.exporters import export  # ONNX is slow to import
+        from resattn.inference.export.formats import export  # ONNX is slow to import
 
         options = ExportOptions(preprocess, int8, int8_method, max_drop, Path(data) if data else None)
         exported = export(self, Path(path), format, options)

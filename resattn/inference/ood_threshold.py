@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.data.remarks import counted
+from resattn.base.errors import EngineError
+from resattn.base.messages import counted
+from resattn.base.outputs import check_outputs
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
-from resattn.inference.eval_data import Chosen, open_split, open_training_split, related_to_training, seen_in
-from resattn.inference.eval_sources import Reading
-from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out, margins_of
-from resattn.inference.ood_file import VERB, wanted_fraction
+from resattn.inference.evaluation.eval_data import Chosen, open_split, open_training_split, related_to_training, seen_in
+from resattn.inference.evaluation.eval_sources import Reading
 from resattn.inference.trained_model import TrainedModel
-from resattn.outputs import check_outputs
-from resattn.score import held_out_note
+from resattn.model.ood import ClassStatistics, Detector, fewest_held_out, margins_of
+from resattn.model.ood_file import VERB, wanted_fraction
+from resattn.objectives.score import held_out_note
 from resattn.training.loaders import make_loader
 
 # More training images than this would cost time, and hardly move the statistics.

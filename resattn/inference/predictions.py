@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 from resattn.inference.image_files import ImageFiles
 from resattn.inference.trained_model import TrainedModel
 from resattn.objectives.multilabel import Multilabel

@@ -13,29 +13,29 @@ import mxnet as mx
 import numpy as np
 from mxnet.gluon import HybridBlock
 
-from resattn.checkpoint import IMAGES, INFO, STORE, WEIGHTS, Checkpoint, find_checkpoint, read_checkpoint
+from resattn.base.checkpoint_files import IMAGES, INFO, WEIGHTS
+from resattn.base.errors import EngineError, NetError
+from resattn.base.spelling import suggestion
 from resattn.data.images import Storage, StoredImage
 from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
-from resattn.errors import EngineError
-from resattn.inference.closing_score import score_path
 from resattn.inference.image_files import AnyImage, stored
-from resattn.inference.ood import Detector
-from resattn.inference.ood_file import detector_path, read_detector, write_detector
 from resattn.loop.state_dict import load_parameters
 from resattn.loop.task import Batch, Network, forward, infer
+from resattn.model.checkpoint import STORE, Checkpoint, find_checkpoint, read_checkpoint
+from resattn.model.closing_score import score_path
+from resattn.model.ood import Detector
+from resattn.model.ood_file import detector_path, read_detector, write_detector
+from resattn.model.spec import ModelSpec
 from resattn.net.architecture import Architecture
 from resattn.net.compile import compile_frozen
-from resattn.net.errors import NetError
-from resattn.net.graph import features_of, subnet, with_features
-from resattn.net.internals import release_weights
-from resattn.net.nodes import trace
+from resattn.net.fused.precision import precision_notes, uses_bfloat16
+from resattn.net.graph.internals import release_weights
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.stored import features_of, subnet, with_features
 from resattn.net.registry import ENTRIES
-from resattn.net.weights import imagenet_classifier
+from resattn.net.weights.loading import imagenet_classifier
 from resattn.objectives.classification import Classification
-from resattn.spelling import suggestion
-from resattn.training.model_spec import ModelSpec
-from resattn.training.precision import precision_notes, uses_bfloat16
 
 _PIXELS_IN_A_BATCH = {"cpu": 8 * 224 * 224, "gpu": 16 * 224 * 224}  # a CPU is fastest while the maps fit its cache
 _LARGEST_BATCH = 64

@@ -1,1 +1,1 @@
-"""The training loop, with its checkpoints and logs."""
+"""The training loop, with its checkpoints and logs. Imports `optim` and `model`, and knows nothing of images."""

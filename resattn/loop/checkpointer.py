@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from resattn.checkpoint import FORMAT, INFO, WEIGHTS
+from resattn.base.checkpoint_files import INFO, WEIGHTS
 from resattn.config.parsing import to_dict
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
 from resattn.loop.identity import Identity
-from resattn.loop.metric_accumulator import MetricAccumulator, pack_arrays, unpack_arrays
+from resattn.loop.metric_accumulator import MetricAccumulator
 from resattn.loop.own_callback import STATE, OwnCallback
 from resattn.loop.run_folder import RunFolder
 from resattn.loop.run_info import RunInfo
 from resattn.loop.state import RunState
 from resattn.loop.state_dict import dump_parameters, load_parameters
 from resattn.loop.task import Task
+from resattn.model.checkpoint import FORMAT, pack_arrays, unpack_arrays
 from resattn.optim.lr_scheduler import Plateau
 from resattn.optim.updater import Updater
 

@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from resattn.checkpoint import Checkpoint
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import CODE, without_paths
 from resattn.config.option import options_of
 from resattn.config.parsing import to_dict
 from resattn.config.settings import Settings
-from resattn.errors import EngineError
 from resattn.loop.global_batch import StoredBatch
 from resattn.loop.run_code import stored_code
 from resattn.loop.run_info import RunInfo
 from resattn.loop.task import Task
-from resattn.net.blocks import named_parameters
-from resattn.own.copies import CODE
-from resattn.own.part import without_paths
+from resattn.model.checkpoint import Checkpoint
+from resattn.net.graph.blocks import named_parameters
 
 _WAIT_SECONDS = 5
 EXTENSIONS = "extensions"  # in a checkpoint's JSON: the epochs that were done and planned, each time the run grew

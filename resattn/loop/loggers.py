@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from resattn.data.files import errors_name_file
+from resattn.base.files import errors_name_file
 from resattn.loop.events import Callback, Report
 from resattn.loop.monitor import Monitor
 from resattn.loop.task import Progress
-from resattn.metrics_file import MetricsFile
+from resattn.model.metrics_file import MetricsFile
 
 
 class JsonLines(Callback):

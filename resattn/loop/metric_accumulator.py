@@ -1,6 +1,5 @@
 """The loss and the metrics, exact over batches and workers."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import EngineError
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.loop.task import Batch, Loss, Network, Progress, Targets, Tensors, forward
-from resattn.metric import Arrays, Metric
+from resattn.model.checkpoint import pack_arrays, unpack_arrays
+from resattn.objectives.metric import Arrays, Metric
 
 State = dict[str, np.ndarray]
 
@@ -99,13 +99,3 @@ def _to_numpy(arrays: Targets) -> Any:
     if isinstance(arrays, Mapping):
         return {name: array.asnumpy() for name, array in arrays.items()}
     return tuple(array.asnumpy() for array in arrays)
-
-
-def pack_arrays(arrays: State) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
-    return buffer.getvalue()
-
-
-def unpack_arrays(content: bytes) -> State:
-    return dict(np.load(io.BytesIO(content), allow_pickle=False))

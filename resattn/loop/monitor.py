@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from resattn.base.errors import EngineError
 from resattn.config.settings import Settings
-from resattn.errors import EngineError
 from resattn.loop.state import RunState
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 
 
 class Monitor:

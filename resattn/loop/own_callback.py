@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from resattn.checkpoint import Checkpoint
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import Part
 from resattn.loop.events import Callback, Report
 from resattn.loop.task import Progress
-from resattn.own.part import Part
+from resattn.model.checkpoint import Checkpoint
 
 CALLBACK_OPTIONS = ("callback", "callback_kwargs")
 STATE = "callback_state"  # in a checkpoint's JSON

@@ -14,11 +14,12 @@ from shlex import quote
 import mxnet as mx
 from mxnet.gluon.parameter import DeferredInitializationError
 
+from resattn.base.errors import EngineError, Stopped
+from resattn.base.user_code.part import is_own
 from resattn.config.option import flag_of
 from resattn.config.parsing import to_dict, with_proposals
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError, Stopped
 from resattn.loop.checkpointer import Checkpointer
 from resattn.loop.events import Callback, PhaseMarker
 from resattn.loop.identity import Identity
@@ -33,13 +34,12 @@ from resattn.loop.state_dict import dump_parameters, load_parameters
 from resattn.loop.task import Network, Progress, Task, with_mirror
 from resattn.loop.text_log import TextLog
 from resattn.loop.training_loop import Loop
-from resattn.net.blocks import batch_norms, count_trainable
 from resattn.net.compile import compile_net
-from resattn.net.shapes import finish_by_running
+from resattn.net.graph.blocks import batch_norms, count_trainable
+from resattn.net.graph.shapes import finish_by_running
 from resattn.optim import batch_norm
 from resattn.optim.lr_scheduler import LRSequential, decay, own_schedule, peak_lr, warmup
 from resattn.optim.updater import Updater
-from resattn.own.part import is_own
 
 _MAY_DIFFER_BY_HOST = (
     "data",

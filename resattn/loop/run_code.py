@@ -9,12 +9,12 @@ from typing import Any
 
 from mxnet.gluon import Block, HybridBlock
 
-from resattn.checkpoint import GRAPH, peek_json
+from resattn.base.checkpoint_files import GRAPH
+from resattn.base.user_code.part import DIGESTS, SCRIPT, parts_in
+from resattn.base.user_code.source import Source, digest_of
 from resattn.config.settings import Settings
-from resattn.net.nodes import trace_if_possible
-from resattn.own.copies import DIGESTS, SCRIPT
-from resattn.own.part import parts_in
-from resattn.own.source import Source, digest_of
+from resattn.model.checkpoint import peek_json
+from resattn.net.graph.nodes import trace_if_possible
 
 # In a checkpoint's JSON. Up to release 2.1 there were no DIGESTS, only this one of the net, the teacher and the loss.
 GRAPH_DIGEST = "graph_digest"

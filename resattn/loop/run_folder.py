@@ -13,27 +13,20 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from resattn.checkpoint import (
-    STORE,
-    Checkpoint,
-    DamagedError,
-    list_checkpoints,
-    peek_json,
-    read_checkpoint,
-    user_files,
-)
+from resattn.base.checkpoint_files import user_files
+from resattn.base.errors import EngineError
+from resattn.base.files import atomic_replace, remove, replace_file, sync_folder
+from resattn.base.outputs import write_output
+from resattn.base.user_code.part import CODE
+from resattn.base.user_code.source import Source
 from resattn.config.parsing import to_yaml
 from resattn.config.resumed import CONFIG as CONFIG
 from resattn.config.resumed import RUN_FILE as RUN_FILE
 from resattn.config.resumed import SECOND_CONFIG, folder_and_origin, is_our_config, newest_checkpoint
 from resattn.config.settings import Settings
-from resattn.data.files import atomic_replace, remove, replace_file, sync_folder
-from resattn.errors import EngineError
 from resattn.launch.protocol import JOB, RESTART
-from resattn.metrics_file import METRICS, MetricsFile
-from resattn.outputs import write_output
-from resattn.own.copies import CODE
-from resattn.own.source import Source
+from resattn.model.checkpoint import STORE, Checkpoint, DamagedError, list_checkpoints, peek_json, read_checkpoint
+from resattn.model.metrics_file import METRICS, MetricsFile
 
 RUNS = Path("runs")
 LOG_COPY = "log.txt"

@@ -8,8 +8,8 @@ import numpy as np
 from mxnet.gluon import HybridBlock
 
 from resattn.loop.run_code import RunCode
-from resattn.metric import Metric
-from resattn.net.further_outputs import WithLossOutputs
+from resattn.net.graph.further_outputs import WithLossOutputs
+from resattn.objectives.metric import Metric
 
 
 @dataclass(frozen=True, kw_only=True)

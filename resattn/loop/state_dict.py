@@ -3,8 +3,8 @@
 import mxnet as mx
 from mxnet.gluon import Block
 
-from resattn.errors import EngineError
-from resattn.net.internals import parameters_by_path
+from resattn.base.errors import EngineError
+from resattn.net.graph.internals import parameters_by_path
 from resattn.net.params import dump_arrays, parse_arrays
 
 

@@ -9,7 +9,7 @@ from mxnet.gluon import Block
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer
 
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 from resattn.optim.lr_scheduler import Progress as Progress
 
 Tensors = tuple[NDArray, ...]

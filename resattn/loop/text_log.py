@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from resattn.base.files import append_line
 from resattn.config.parsing import to_line
 from resattn.config.settings import Settings
-from resattn.data.files import append_line
 from resattn.loop.events import Callback, Report
 from resattn.loop.monitor import Monitor
 from resattn.loop.state import RunState
 from resattn.loop.task import Task
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 from resattn.optim.lr_scheduler import peak_lr
 
 _LONGEST_ROW = 20

@@ -10,9 +10,9 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import DivergedError, EngineError, Stopped
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.errors import DivergedError, EngineError, Stopped
 from resattn.loop.events import Callback, PhaseMarker, Report
 from resattn.loop.metric_accumulator import MetricAccumulator, score
 from resattn.loop.monitor import Monitor

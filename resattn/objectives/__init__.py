@@ -1,1 +1,4 @@
-"""The kinds of target, and all that depends on the kind. MXNet is imported only once a loss is computed."""
+"""The kinds of target, and all that depends on the kind: outputs, losses, metrics and scores.
+
+Imports `data.targets` and `plots`. MXNet is imported only once a loss is computed.
+"""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resattn.metric import Arrays, Metric
+from resattn.objectives.metric import Arrays, Metric
 
 LARGEST_DENSE = 2000  # classes, of which a confusion matrix is still written out in full at each report
 FromLogits = Callable[[np.ndarray], np.ndarray]

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from resattn.data.classes import ClassForm
-from resattn.metric import Metric
+from resattn.data.targets.classes import ClassForm
 from resattn.objectives import class_metrics
 from resattn.objectives.criterion import focal
+from resattn.objectives.metric import Metric
 from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows
 from resattn.objectives.predictor import Tensor
 

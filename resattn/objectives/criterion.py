@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from resattn.metric import Metric
+from resattn.objectives.metric import Metric
 from resattn.objectives.predictor import Predictor, Tensor
 
 Self = TypeVar("Self", bound="Criterion")

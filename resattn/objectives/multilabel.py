@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from resattn.data.tags import UNKNOWN_TAG, TagForm
-from resattn.metric import Metric
+from resattn.data.targets.tags import UNKNOWN_TAG, TagForm
 from resattn.objectives.class_metrics import scores_of_counts
 from resattn.objectives.criterion import focal
+from resattn.objectives.metric import Metric
 from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from resattn.metric import Metric
 from resattn.objectives.criterion import Criterion
+from resattn.objectives.metric import Metric
 
 
 class Baseline(NamedTuple):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from resattn.metric import Metric
 from resattn.objectives.classification import Classification
 from resattn.objectives.criterion import distance
+from resattn.objectives.metric import Metric
 from resattn.objectives.objective import Assessment
 from resattn.objectives.predictor import Tensor
 

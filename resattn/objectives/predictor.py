@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from resattn.data.targets import TargetForm
+from resattn.data.targets.form import TargetForm
 
 Tensor = Any  # an NDArray or, in an exported graph, a Symbol
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 from resattn.objectives.classification import Classification
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.objective import Objective

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from resattn.data.quantities import NumberForm
-from resattn.metric import Metric
+from resattn.data.targets.quantities import NumberForm
 from resattn.objectives.criterion import Criterion, distance
+from resattn.objectives.metric import Metric
 from resattn.objectives.objective import Assessment, Baseline, Finding, Objective, as_rows, side_by_side
 from resattn.objectives.predictor import Tensor
 

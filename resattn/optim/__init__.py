@@ -1,1 +1,1 @@
-"""From gradients to new weights."""
+"""From gradients to new weights. Imports `distributed` and `net`."""

@@ -11,9 +11,9 @@ from mxnet.ndarray import NDArray
 
 from resattn.distributed.allreduce_op import MeanOverRanks
 from resattn.distributed.cluster import Cluster
-from resattn.net.blocks import batch_norms
 from resattn.net.compile import compile_net
-from resattn.net.internals import apply_operator, operator_options
+from resattn.net.graph.blocks import batch_norms
+from resattn.net.graph.internals import apply_operator, operator_options
 
 
 def freeze(net: Block) -> None:

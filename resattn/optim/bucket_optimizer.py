@@ -11,8 +11,8 @@ import numpy as np
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer
 
-from resattn.errors import EngineError
-from resattn.net.internals import set_update_count
+from resattn.base.errors import EngineError
+from resattn.net.graph.internals import set_update_count
 from resattn.optim.buckets import Bucket
 
 Counters = dict[str, float]

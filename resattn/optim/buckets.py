@@ -14,7 +14,7 @@ import numpy as np
 from mxnet.gluon import Parameter
 from mxnet.ndarray import NDArray
 
-from resattn.net.internals import copy_into, rebind, rows_of
+from resattn.net.graph.internals import copy_into, rebind, rows_of
 
 BUCKET_ELEMENTS = 1 << 21  # 8 MB: small enough to be sent while the backward pass goes on
 _GPU_ALIGNMENT = 8  # elements: tensor cores want a weight to start at a multiple of 16 bytes

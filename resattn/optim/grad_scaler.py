@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import mxnet as mx
 from mxnet.ndarray import NDArray
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
 
 _ARRAYS_AT_ONCE = 200  # the most that multi_all_finite takes
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from resattn.base.fast_imports import import_schedulers
+from resattn.base.user_code.part import Part
 from resattn.config.settings import Settings
-from resattn.fast_imports import import_schedulers
-from resattn.own.part import Part
 
 _gluoncv = import_schedulers()
 LRScheduler, LRSequential = _gluoncv.LRScheduler, _gluoncv.LRSequential

@@ -11,10 +11,10 @@ import mxnet as mx
 from mxnet.gluon import Parameter
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import Part
 from resattn.config.settings import Settings
-from resattn.errors import EngineError
 from resattn.optim.buckets import Bucket
-from resattn.own.part import Part
 
 
 class AdamW(mx.optimizer.Adam):

@@ -9,11 +9,11 @@ import numpy as np
 from mxnet.gluon import Block
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import EngineError
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
-from resattn.net.blocks import batch_norms, named_parameters
-from resattn.net.weights import added_parameters
+from resattn.net.graph.blocks import batch_norms, named_parameters
+from resattn.net.weights.loading import added_parameters
 from resattn.optim import optimizers
 from resattn.optim.batch_norm import RunningStats
 from resattn.optim.bucket_optimizer import BucketOptimizer

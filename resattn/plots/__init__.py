@@ -1,1 +1,1 @@
-"""Curves, pictures and tables for people to read. Imports no MXNet."""
+"""Pictures and tables for people to read. Imports only `base`."""

@@ -11,10 +11,10 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from resattn.data.remarks import printable
-from resattn.errors import EngineError
-from resattn.outputs import mark, write_output
-from resattn.quiet import ignore_warnings
+from resattn.base.errors import EngineError
+from resattn.base.messages import printable
+from resattn.base.outputs import mark, write_output
+from resattn.base.quiet import ignore_warnings
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; their yellow is too pale for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

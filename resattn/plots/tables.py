@@ -9,7 +9,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from resattn.outputs import write_output
+from resattn.base.outputs import write_output
 
 Rows = Sequence[Sequence[Any]]
 # Several targets' values are joined by a bar. With no name before it, a bar starts no DDE link.

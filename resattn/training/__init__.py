@@ -1,1 +1,4 @@
-"""The parts that train_cifar.py connects: data, batches, mix-up, the net, its initial weights and the loss."""
+"""The parts that train_cifar.py connects: data, batches, mix-up, the net, its initial weights and the loss.
+
+Imports `loop` and what lies below it.
+"""

@@ -6,7 +6,7 @@ from pathlib import Path
 import mxnet as mx
 from mxnet.gluon import HybridBlock
 
-from resattn.checkpoint import GRAPH, IMAGES
+from resattn.base.checkpoint_files import GRAPH, IMAGES
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.data.own_augment import OwnAugment
@@ -14,16 +14,16 @@ from resattn.data.pipeline import Augmentation
 from resattn.data.splits.seen import SeenImages
 from resattn.loop.run_code import RunCode, digest_of_graph
 from resattn.loop.run_info import RunInfo
-from resattn.metric import Metric
-from resattn.net.blocks import head_of
-from resattn.net.further_outputs import whole_of
-from resattn.net.graph import dump_graph, is_stochastic
+from resattn.model.held_out import TRAINING_DATA, VALIDATION_DATA, images_file
+from resattn.model.spec import ModelSpec
+from resattn.net.fused.precision import precision_notes
+from resattn.net.graph.blocks import head_of
+from resattn.net.graph.further_outputs import whole_of
+from resattn.net.graph.stored import dump_graph, is_stochastic
 from resattn.objectives.criterion import Criterion
+from resattn.objectives.metric import Metric
 from resattn.optim import batch_norm
 from resattn.training.further_outputs import with_further_outputs
-from resattn.training.held_out import TRAINING_DATA, VALIDATION_DATA, images_file
-from resattn.training.model_spec import ModelSpec
-from resattn.training.precision import precision_notes
 from resattn.training.train_batches import TrainBatches
 
 

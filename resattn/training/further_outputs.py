@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from mxnet.gluon import HybridBlock
 
+from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
 from resattn.loop.run_info import RunInfo
-from resattn.metric import Arrays, Metric
-from resattn.net.blocks import parameter_paths
-from resattn.net.further_outputs import LogitsOnly, WithLossOutputs, WithMaskMoments, whole_of
-from resattn.net.masks import find_masks
-from resattn.net.nodes import trace
+from resattn.net.graph.blocks import parameter_paths
+from resattn.net.graph.further_outputs import LogitsOnly, WithLossOutputs, WithMaskMoments, whole_of
+from resattn.net.graph.masks import find_masks
+from resattn.net.graph.nodes import trace
+from resattn.objectives.metric import Arrays, Metric
 from resattn.training.own_loss import OwnLoss
 
 _UNUSED = "The net's further outputs are not used, since only a --loss of your own takes them"

@@ -6,23 +6,23 @@ from pathlib import Path
 import numpy as np
 from mxnet.gluon import Block
 
-from resattn.checkpoint import WEIGHTS
+from resattn.base.checkpoint_files import WEIGHTS
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
+from resattn.model.exported_folder import read_source
+from resattn.model.spec import ModelSpec
 from resattn.net.attention_head import WithAttentionHead, without_attention_head
 from resattn.net.mini import start_as_identity
 from resattn.net.params import parse_arrays
-from resattn.net.pretrained import read_pretrained
-from resattn.net.pretrained_trunk import OMITTED_UNIT
-from resattn.net.weights import load_matching, load_pretrained, read_weights_file
-from resattn.training.attention_probe import AttentionProbe
-from resattn.training.exported_folder import read_source
-from resattn.training.features import Features
-from resattn.training.frozen_heads import FrozenHeads
+from resattn.net.weights.loading import load_matching, load_pretrained, read_weights_file
+from resattn.net.weights.pretrained import read_pretrained
+from resattn.net.weights.pretrained_trunk import OMITTED_UNIT
 from resattn.training.loss import probe_weights
-from resattn.training.model_spec import ModelSpec
 from resattn.training.origin import is_weights_file
-from resattn.training.probe import Probe, dense_head, weighted
+from resattn.training.probes.attention import AttentionProbe
+from resattn.training.probes.features import Features
+from resattn.training.probes.frozen_heads import FrozenHeads
+from resattn.training.probes.linear import Probe, dense_head, weighted
 from resattn.training.resolve import keeps_head
 from resattn.training.train_batches import TrainBatches
 

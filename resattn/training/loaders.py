@@ -51,9 +51,3 @@ def validation_batches(
 ) -> Iterator[Batch]:
     for images, labels in loader.validation(split):
         yield Batch((images,), (from_numpy(targets(labels), loader.device),))
-
-
-def to_pictures(images: np.ndarray, transform: EvalTransform) -> np.ndarray:
-    """Normalised images, channels first, as 8-bit RGB."""
-    pixels = np.clip(np.rint(images.transpose(0, 2, 3, 1) * transform.std + transform.mean), 0, 255).astype(np.uint8)
-    return pixels[..., ::-1] if transform.bgr else pixels

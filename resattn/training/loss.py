@@ -6,12 +6,12 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.split import Split
-from resattn.data.tags import UNKNOWN_TAG
+from resattn.data.targets.tags import UNKNOWN_TAG
 from resattn.data.to_ndarray import from_numpy
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.loop.task import Progress, Tensors
 from resattn.objectives.criterion import Criterion
 from resattn.training.own_loss import OwnLoss

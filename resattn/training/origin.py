@@ -4,17 +4,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from resattn.checkpoint import GRAPH, peek_json
+from resattn.base.checkpoint_files import GRAPH
+from resattn.base.errors import EngineError
 from resattn.config.option import flag_of
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
 from resattn.loop.run_folder import resumed_checkpoint
+from resattn.model.checkpoint import peek_json
+from resattn.model.exported_folder import read_source
+from resattn.model.spec import ModelSpec
 from resattn.net.architecture import Architecture
-from resattn.net.pretrained import expected_transform
 from resattn.net.registry import OPTIONS, find
-from resattn.net.weights import read_weights_file
-from resattn.training.exported_folder import read_source
-from resattn.training.model_spec import ModelSpec
+from resattn.net.weights.loading import read_weights_file
+from resattn.net.weights.pretrained import expected_transform
 
 STORED_GRAPH = "checkpoint"  # as `--model`: the net whose graph `--init-from` holds
 _PREPROCESSING = ("form", "input_size", "val_ratio", "crop_mode", "interpolation", "bgr", "mean", "std")

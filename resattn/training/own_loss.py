@@ -4,9 +4,9 @@ import inspect
 
 from mxnet.ndarray import NDArray
 
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import Part
 from resattn.loop.task import Tensors
-from resattn.own.part import Part
 
 
 class OwnLoss:

@@ -14,9 +14,9 @@ from resattn.distributed.cluster import Cluster
 from resattn.loop.run import Initializer, Result, train_task
 from resattn.loop.run_info import RunInfo
 from resattn.loop.task import Batch, Task
-from resattn.training.features import Features
-from resattn.training.frozen_heads import FrozenHeads
-from resattn.training.model_spec import ModelSpec
+from resattn.model.spec import ModelSpec
+from resattn.training.probes.features import Features
+from resattn.training.probes.frozen_heads import FrozenHeads
 
 _FEATURES_AT_A_TIME = 2048
 

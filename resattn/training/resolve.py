@@ -7,24 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from resattn.checkpoint import peek_json
+from resattn.base.errors import EngineError
+from resattn.base.user_code.keywords import from_words
 from resattn.config.option import flag_of
 from resattn.config.parsing import with_proposals
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.data.pipeline import EvalTransform
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.loop.global_batch import StoredBatch
 from resattn.loop.run_folder import resumed_checkpoint
+from resattn.model.checkpoint import peek_json
+from resattn.model.spec import ModelSpec
 from resattn.net.architecture import Architecture
+from resattn.net.fused.precision import uses_bfloat16
 from resattn.objectives.objective import Objective
 from resattn.objectives.registry import LOSS_OPTIONS, objective_for
-from resattn.own.keywords import from_words
 from resattn.training.loaders import PHOTO_SIZE
-from resattn.training.model_spec import ModelSpec
 from resattn.training.origin import PHASES, STORED_GRAPH, Origin, find_origin
-from resattn.training.precision import uses_bfloat16
 
 _SMALL_ONLY, _PHOTO_ONLY = ("shift", "shift_fill"), ("val_ratio", "crop_scale", "crop_aspect")
 

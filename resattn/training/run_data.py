@@ -9,10 +9,11 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 
-from resattn.checkpoint import WEIGHTS, Checkpoint, DamagedError, find_checkpoint, list_checkpoints, read_checkpoint
+from resattn.base.checkpoint_files import WEIGHTS
+from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset, open_dataset
-from resattn.data.record_writer import usable_cores
+from resattn.data.records.record_writer import usable_cores
 from resattn.data.splits.copies import has_copy
 from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.held_out_file import read_held_out
@@ -20,11 +21,12 @@ from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
 from resattn.data.unlabelled import pack_unlabelled
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
+from resattn.distributed.hashing import hashed
 from resattn.loop.run_folder import resumed_checkpoint
+from resattn.model.checkpoint import Checkpoint, DamagedError, find_checkpoint, list_checkpoints, read_checkpoint
+from resattn.model.exported_folder import read_source, seen_by_export
+from resattn.model.held_out import TRAINING_DATA, as_trained, seen_by
 from resattn.objectives.registry import FORMS
-from resattn.training.exported_folder import read_source, seen_by_export
-from resattn.training.held_out import TRAINING_DATA, as_trained, hashed, seen_by
 from resattn.training.origin import is_weights_file
 
 

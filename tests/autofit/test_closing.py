@@ -24,7 +24,7 @@ def build(outputs):
 
 @pytest.fixture(autouse=True)
 def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("resattn.training.features.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(scope="module")

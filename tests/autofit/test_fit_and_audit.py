@@ -28,14 +28,14 @@ from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.regression import Regression
 from resattn.tools.__main__ import run
 from resattn.training.build import build_augmentation
-from resattn.training.probe import Probe
+from resattn.training.probes.linear import Probe
 
 ABC = Classification(list("abc"), "cross-entropy")
 
 
 @pytest.fixture(autouse=True)
 def features_stay_here(monkeypatch, tmp_path):
-    monkeypatch.setattr("resattn.training.features.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(scope="module")
@@ -224,7 +224,7 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, backbone
 @pytest.mark.slow
 @pytest.mark.parametrize(("flags", "used"), [("", True), ("--bfloat16 0", False), ("--fused 0", False)])
 def test_convnext_trains_in_bfloat16_where_that_pays_unless_the_user_says(cli, shapes, monkeypatch, flags, used):
-    monkeypatch.setattr("resattn.training.precision.bfloat16_pays", lambda: True)
+    monkeypatch.setattr("resattn.net.fused.precision.bfloat16_pays", lambda: True)
     printed = cli("fit", shapes, "--model", "convnext_tiny", "--input-size", 32, "--save-dir", "run", *flags.split())
     assert (" bfloat16=1 " in log_of("run")) == used and ("in bfloat16" in printed.out) == used
     assert not resattn.load("run").bfloat16

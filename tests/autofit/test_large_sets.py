@@ -6,7 +6,7 @@ import pytest
 
 from resattn.autofit.cross_validation import FOLDS, CrossValidation
 from resattn.autofit.outliers import outlier_scores
-from resattn.data import progress
+from resattn.base import progress
 from resattn.objectives.classification import Classification
 from resattn.objectives.criterion import Criterion
 

@@ -46,7 +46,7 @@ def world(tmp_path_factory):
     write_shapes(folder / "other", [8, 8], seed=2, side=SIDE)
     resattn.pack(folder / "other", folder / "other", num_thread=1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("resattn.training.features.cache_folder", lambda: folder / "cache")
+        patch.setattr("resattn.training.probes.features.cache_folder", lambda: folder / "cache")
         places = {"data": folder / "other", "save_dir": folder / "backbone", "log_dir": folder}
         net = {"model": "attention_pointer", "masks": False, "identity_init": True}  # so a position sees few pixels
         resattn.train(**net, steps=1, lr=1e-6, batch_size=8, **places)
@@ -161,7 +161,7 @@ def test_timm_refuses_the_head_and_names_the_remedy(cli, refusal, shapes):
 
 
 def test_only_the_maps_that_fit_are_held(fit, monkeypatch):
-    monkeypatch.setattr("resattn.training.features._BYTES_OF_MAPS_IN_MEMORY", 60 * 8 * 8 * 64 * 4)
+    monkeypatch.setattr("resattn.training.probes.features._BYTES_OF_MAPS_IN_MEMORY", 60 * 8 * 8 * 64 * 4)
     printed = fit("--head", "attention", "--folds", 2)
     assert "Out of fold, on 60 training images:" in printed and "the attention learns from 60 images" in printed
     assert "2-fold cross-validation on 60 training images" in printed

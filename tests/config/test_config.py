@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 from support import ROOT, execute
 
+from resattn.base.errors import EngineError
 from resattn.config.option import options_of
 from resattn.config.parsing import parse_flags, to_line, to_yaml
 from resattn.config.reference import reference_page
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
 from resattn.tools.__main__ import VERBS
 
 

@@ -9,7 +9,7 @@ from support import TINY, save_photos, write_shapes
 
 import resattn
 from resattn.data.dataset import open_dataset
-from resattn.data.forms import FORMS
+from resattn.data.targets.registry import FORMS
 from resattn.plots.tables import as_csv
 
 HEADER = "file,split,findings,label,prediction,loss,copy_of"
@@ -119,7 +119,7 @@ def test_the_file_must_exist_outside_a_source_whose_images_have_names(pets, cli)
 
 
 def test_fit_takes_the_csv_that_audit_wrote(cli, shapes, monkeypatch, tmp_path):
-    monkeypatch.setattr("resattn.training.features.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
     cli("train", *TINY, "--data", shapes, "--save-dir", "backbone")
     write_shapes(Path("photos"), [20, 20, 20], seed=4)
     Path("photos/0/1.png").rename("photos/2/wrong.png")

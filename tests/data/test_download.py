@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from resattn.data.download import ARCHIVES
+from resattn.data.sources.download import ARCHIVES
 
 
 @pytest.fixture

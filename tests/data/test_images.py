@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from support import decode_with_mxnet, encoded, photo
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import Storage, store
 
 

@@ -10,11 +10,11 @@ import pytest
 from numbered_sets import LOADER, flat, numbered, seen, write_numbered, write_with_mxnet
 from support import encoded, write_records
 
-from resattn.data import open_file
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
 from resattn.data.pipeline import Augmentation
-from resattn.data.recordio import RecordFile
+from resattn.data.records import open_file
+from resattn.data.records.recordio import RecordFile
 
 
 @pytest.mark.parametrize("size", [1, 3])

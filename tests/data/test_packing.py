@@ -11,11 +11,11 @@ from support import (
     save_photos,
 )
 
-from resattn.data.classes import ClassForm
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
 from resattn.data.images import Storage, store
-from resattn.data.pack import pack
+from resattn.data.packing.pack import pack
+from resattn.data.targets.classes import ClassForm
 
 
 def labelled(prefix, split="train"):

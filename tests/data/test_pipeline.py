@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 from support import encoded, photo, write_records
 
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
 from resattn.data.images import Storage, prepare
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform

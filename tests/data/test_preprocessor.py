@@ -11,13 +11,13 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from resattn.data import preprocessor
-from resattn.data.classes import ClassForm
 from resattn.data.dataset import open_dataset
 from resattn.data.images import Storage, encode, prepare
 from resattn.data.loader import DaliLoader
-from resattn.data.pack import pack
+from resattn.data.packing.pack import pack
 from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
+from resattn.data.targets.classes import ClassForm
 
 TRANSFORM = EvalTransform((24, 32), (0, 0, 0), (1, 1, 1), photo=True, crop_ratio=0.875)
 

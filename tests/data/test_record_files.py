@@ -8,11 +8,11 @@ import pytest
 from numbered_sets import ALL_FORMS, LOADER, flat, numbered, seen, write_with_mxnet
 from support import write_records
 
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
 from resattn.data.pipeline import Augmentation
-from resattn.data.record_files import find_records
-from resattn.data.recordio import MAGIC
+from resattn.data.records.record_files import find_records
+from resattn.data.records.recordio import MAGIC
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from support import (
     write_shapes,
 )
 
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
 
 
 def test_any_number_of_processes_writes_the_same_parts_which_read_as_one(cli):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 from support import encoded, manifest, photo, read_with_mxnet, save_photos, write_records, write_shapes
 
+from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
-from resattn.data.errors import DataError
-from resattn.data.manifest import FORMAT
-from resattn.data.recordio import MAGIC, RecordFile
+from resattn.data.records.manifest import FORMAT
+from resattn.data.records.recordio import MAGIC, RecordFile
 
 payloads = st.lists(st.sampled_from([MAGIC, b"a", b"abcd", b"\0\0"]), max_size=8).map(b"".join)
 

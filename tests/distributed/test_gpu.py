@@ -17,8 +17,8 @@ from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation, EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import head_of
 from resattn.net.compile import compile_net
+from resattn.net.graph.blocks import head_of
 from resattn.optim.updater import Updater
 
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU, or `make rehearse`")

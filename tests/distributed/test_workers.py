@@ -32,7 +32,7 @@ from support import (
 )
 from workers.problem import make_net, make_task
 
-from resattn.environment import prepare
+from resattn.launch.environment import prepare
 from resattn.library import Cluster, EngineError, Settings, fit, open_cluster, parse_flags
 
 TWO = launcher("-n", 2, "--servers", 1)  # which GPUs on one host would do without

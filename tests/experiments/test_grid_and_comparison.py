@@ -13,12 +13,12 @@ from scipy import stats
 from support import BIN, ROOT, TINY, finish, outcome, records, start, wait_for
 
 import resattn
-from resattn.errors import EngineError
+from resattn.base.errors import EngineError
+from resattn.curves.intervals import difference, estimate
 from resattn.experiments.grid import plan
 from resattn.experiments.grid_file import read_grid
 from resattn.net.architecture import Architecture
-from resattn.net.cost import cost_of
-from resattn.plots.intervals import difference, estimate
+from resattn.net.graph.cost import cost_of
 from resattn.tools.__main__ import run
 
 SHARED = "model: attention_mini\nwidth: 0.1\nbatch_size: 8\nlr: 0.02\ntensorboard: 0\ndevice: cpu\nvalidate_on: test\n"

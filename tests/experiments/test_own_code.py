@@ -12,9 +12,9 @@ import pytest
 from support import ROOT, TINY, outcome, records
 
 import resattn
-from resattn.checkpoint import Checkpoint, read_checkpoint
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
+from resattn.model.checkpoint import Checkpoint, read_checkpoint
 from resattn.plots.tables import as_latex, as_markdown
 
 LOSS = "from helper import SCALE\ndef loss(logits, targets, w=1):\n    return -w * SCALE * (targets * logits.log_softmax()).sum(axis=1)\n"

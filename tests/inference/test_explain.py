@@ -10,12 +10,12 @@ from mxnet.gluon import nn
 from PIL import Image
 
 import resattn
-from resattn.inference.attention_maps import attention_maps
-from resattn.inference.gradcam import GradCam
+from resattn.inference.explain.attention_maps import attention_maps
+from resattn.inference.explain.gradcam import GradCam
 from resattn.net.architecture import Architecture
-from resattn.net.feature_maps import last_feature_maps
-from resattn.net.nodes import trace
-from resattn.net.shapes import initialize
+from resattn.net.graph.feature_maps import last_feature_maps
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.shapes import initialize
 from resattn.net.units import chain
 from resattn.net.zoo.convnext import ConvNeXt
 from resattn.net.zoo.vit import Size, VisionTransformer

@@ -18,13 +18,12 @@ import resattn
 from resattn.data.images import Storage, prepare
 from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
-from resattn.inference import export_onnx
-from resattn.inference.export_checks import difference_in_pixels
-from resattn.inference.onnx_preprocessing import preprocessor
+from resattn.inference.export.onnx.checks import difference_in_pixels
+from resattn.inference.export.onnx.conversion import to_onnx
+from resattn.inference.export.onnx.preprocessing import preprocessor
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import named_parameters
-from resattn.net.onnx_form import to_onnx
-from resattn.net.pretrained import under_their_names
+from resattn.net.graph.blocks import named_parameters
+from resattn.net.weights.pretrained import under_their_names
 from resattn.tools.__main__ import run
 
 RAW = (0, 0, 0), (1, 1, 1)
@@ -101,7 +100,7 @@ def test_wrong_logits_are_refused_behind_a_saturated_softmax(trained, monkeypatc
     model.export("right.onnx")
     images = np.random.default_rng(0).uniform(0, 255, (3, 3, 16, 16)).astype(np.float32)
     assert onnxruntime.InferenceSession("right.onnx").run(None, {"data": images})[0].max(axis=1).tolist() == [1, 1, 1]
-    monkeypatch.setattr(export_onnx, "to_onnx", faulty)
+    monkeypatch.setattr("resattn.inference.export.to_onnx.to_onnx", faulty)
     with pytest.raises(resattn.EngineError, match="logits differ from MXNet's by 1.0e-02"):
         model.export("wrong.onnx")
     assert not Path("wrong.onnx").exists()

@@ -14,21 +14,22 @@ from safetensors.numpy import load_file, save_file
 from support import ROOT, TINY, photo, weights
 
 import resattn
-from resattn.checkpoint import INFO, WEIGHTS, Checkpoint
+from resattn.base.checkpoint_files import INFO, WEIGHTS
+from resattn.base.outputs import write_output
 from resattn.data.images import Storage
 from resattn.data.pipeline import EvalTransform
 from resattn.loop.state_dict import dump_parameters
+from resattn.model.checkpoint import Checkpoint
+from resattn.model.exported_folder import seen_by_export
+from resattn.model.spec import ModelSpec
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import batch_norms, count_trainable, named_parameters
+from resattn.net.graph.blocks import batch_norms, count_trainable, named_parameters
 from resattn.objectives.classification import Classification
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.ordinal import Ordinal
 from resattn.objectives.regression import Regression
-from resattn.outputs import write_output
 from resattn.tools.__main__ import run
-from resattn.training.exported_folder import seen_by_export
 from resattn.training.initial_weights import start_from
-from resattn.training.model_spec import ModelSpec
 
 NAMES = ["a", "b", "ç"]
 CLASSES = Classification(NAMES, "cross-entropy", temperature=0.5)

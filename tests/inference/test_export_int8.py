@@ -14,9 +14,9 @@ from onnx import TensorProto, helper, numpy_helper
 from support import LEARN, PLAIN, TINY, write_shapes
 
 import resattn
-from resattn.inference import export_int8
-from resattn.inference.export_checks import LOGITS
-from resattn.inference.quantization import fold_constants, quantize_static, quantize_weights
+from resattn.inference.export.graph import LOGITS
+from resattn.inference.export.onnx import int8
+from resattn.inference.export.onnx.quantization import fold_constants, quantize_static, quantize_weights
 from resattn.tools.__main__ import run
 
 
@@ -72,8 +72,8 @@ def test_static_quantisation_is_chosen_only_if_it_is_faster_and_close(cli, train
         return any(node.op_type == "QuantizeLinear" for node in proto.graph.node)
 
     for seconds, allowed_error, expected in (0.5, 1, True), (2, 1, False), (0.5, 0, False):
-        monkeypatch.setattr(export_int8, "_latency", lambda _, proto, s=seconds: s if is_static(proto) else 1)
-        monkeypatch.setattr(export_int8, "_MAX_STATIC_ERROR", allowed_error)
+        monkeypatch.setattr(int8, "_latency", lambda _, proto, s=seconds: s if is_static(proto) else 1)
+        monkeypatch.setattr(int8, "_MAX_STATIC_ERROR", allowed_error)
         cli("export", trained, "--int8", "--max-drop", 1)
         assert is_static(onnx.load("model.onnx")) == expected
 
@@ -98,7 +98,7 @@ def test_each_kind_of_target_is_refused_when_its_score_drops(cli, refusal, shape
                 tensor.raw_data = bytes(len(tensor.raw_data))
         return result
 
-    monkeypatch.setattr(export_int8, "quantize_weights", zeroed)
+    monkeypatch.setattr(int8, "quantize_weights", zeroed)
     assert "--max-drop is 0.01" in refusal("export", folder, "--int8", "--int8-method", "weights")
     assert Path("model.onnx").read_bytes() == kept
 

@@ -30,7 +30,7 @@ from support import (
 import resattn
 from resattn.data.dataset import open_dataset
 from resattn.data.pipeline import Augmentation
-from resattn.data.recordio import MAGIC
+from resattn.data.records.recordio import MAGIC
 from resattn.distributed.cluster import Cluster
 from resattn.training.initial_weights import start_from
 from resattn.training.loaders import make_loader

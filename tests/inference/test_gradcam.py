@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mxnet.gluon import HybridBlock
 
-from resattn.inference.gradcam import GradCam
+from resattn.inference.explain.gradcam import GradCam
 
 GRID, CELL = (5, 7), 4
 

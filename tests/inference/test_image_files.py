@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from resattn.data.errors import DataError
+from resattn.base.errors import DataError
 from resattn.data.images import Storage
 from resattn.inference.image_files import stored
 

@@ -6,17 +6,17 @@ import onnxruntime
 import pytest
 from mxnet.gluon import nn
 
-from resattn.inference.export_checks import LOGITS
-from resattn.inference.onnx_ood import add_unknown_output
-from resattn.inference.ood import ClassStatistics, Detector
+from resattn.inference.export.graph import LOGITS
+from resattn.inference.export.onnx.conversion import to_onnx
+from resattn.inference.export.onnx.ood import add_unknown_output
+from resattn.model.ood import ClassStatistics, Detector
 from resattn.net.architecture import Architecture
 from resattn.net.attention_head import WithAttentionHead
-from resattn.net.blocks import walk
-from resattn.net.graph import features_of
-from resattn.net.internals import is_batch_norm, operator_options
-from resattn.net.nodes import Graph
-from resattn.net.onnx_form import to_onnx
-from resattn.net.shapes import initialize
+from resattn.net.graph.blocks import walk
+from resattn.net.graph.internals import is_batch_norm, operator_options
+from resattn.net.graph.nodes import Graph
+from resattn.net.graph.shapes import initialize
+from resattn.net.graph.stored import features_of
 from resattn.net.units import chain
 from resattn.net.zoo.convnext import ConvNeXt
 from resattn.net.zoo.vit import Size, VisionTransformer

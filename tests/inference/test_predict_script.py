@@ -15,7 +15,7 @@ from support import ROOT, TINY, encoded, photo, save_photos
 
 import resattn
 from resattn.data.images import Storage, store
-from resattn.inference.predict_script import predict_script
+from resattn.inference.export.onnx.predict_script import predict_script
 
 
 def run_script(script, *files, status=0):

@@ -18,7 +18,7 @@ from sklearn.metrics import f1_score
 from support import TINY, manifest, records, write_shapes
 
 import resattn
-from resattn.inference.attention_maps import attention_maps
+from resattn.inference.explain.attention_maps import attention_maps
 from resattn.inference.trained_model import TrainedModel
 from resattn.tools.__main__ import run
 

@@ -14,8 +14,8 @@ from scipy.spatial.distance import cdist
 from support import PLAIN, TINY, execute, launcher, write_shapes
 
 import resattn
-from resattn.inference.coverage import COVERAGES, Coverage
-from resattn.inference.ood import ClassStatistics, Detector, fewest_held_out
+from resattn.inference.evaluation.coverage import COVERAGES, Coverage
+from resattn.model.ood import ClassStatistics, Detector, fewest_held_out
 from resattn.tools.__main__ import run
 
 # Label smoothing keeps probabilities from rounding to 1, where they would tie.
@@ -32,7 +32,7 @@ def build(classes):
 
 @pytest.fixture(autouse=True)
 def features_stay_here(monkeypatch, tmp_path):
-    monkeypatch.setattr("resattn.training.features.cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture(scope="module")

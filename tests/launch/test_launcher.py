@@ -13,7 +13,7 @@ import psutil
 import pytest
 from support import BIN, GPUS, TINY, TRAIN, execute, finish, launcher, marked, start, wait_for
 
-from resattn.launch.errors import LaunchError
+from resattn.base.errors import LaunchError
 from resattn.launch.hosts import ssh_hosts
 from resattn.launch.plan import Machine, plan_from_environment, plan_job
 

@@ -10,7 +10,7 @@ import pytest
 from support import TINY, TRAIN, finish, log_of, outcome, records, rewind, start, wait_for, weights
 
 import resattn
-from resattn.metrics_file import MetricsFile
+from resattn.model.metrics_file import MetricsFile
 
 RICH = "--epochs 3 --mix-up --cutmix --ema 0.9 --optimizer adamw --accumulate 2 --metrics f1 --random-erase 0.3 --save-steps 4".split()
 

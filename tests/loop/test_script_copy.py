@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import ROOT, TINY, outcome, records, rewind, weights
 
+from resattn.base.errors import EngineError
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
 
 OWN = "optimizer=mx.optimizer.RMSProp, schedule=lambda progress: 0.5 / (1 + progress.epoch),"
 

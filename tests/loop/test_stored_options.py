@@ -9,11 +9,11 @@ import yaml
 from support import TINY, log_of, outcome, records, rewind
 
 import resattn
-from resattn.checkpoint import Checkpoint, read_checkpoint
 from resattn.config.parsing import parse_flags
 from resattn.config.settings import Settings
 from resattn.config.train_config import Config
 from resattn.loop.global_batch import StoredBatch
+from resattn.model.checkpoint import Checkpoint, read_checkpoint
 
 
 def as_if_trained_by(workers, run):

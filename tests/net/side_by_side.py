@@ -5,8 +5,8 @@ import numpy as np
 from mxnet.gluon import nn
 
 from resattn.net.fused.rewrite import fuse, rewrite
-from resattn.net.nodes import trace
-from resattn.net.shapes import finish_by_running
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.shapes import finish_by_running
 
 
 class Beside(nn.HybridBlock):

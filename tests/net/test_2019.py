@@ -8,14 +8,14 @@ import pytest
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo.vision import BottleneckV2
 
+from resattn.base.errors import NetError
 from resattn.net import attention_net
 from resattn.net.architecture import Architecture
 from resattn.net.attention_net import DEPTHS, AttentionNet, AttentionNetCifar, get_attention_cifar, get_attention_net
-from resattn.net.blocks import named_parameters
-from resattn.net.errors import NetError
+from resattn.net.graph.blocks import named_parameters
 from resattn.net.params import dump_arrays
 from resattn.net.units import chain, convolution, norm_relu
-from resattn.net.weights import read_weights_file
+from resattn.net.weights.loading import read_weights_file
 
 
 def stack(channels, count):

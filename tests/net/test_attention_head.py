@@ -7,17 +7,17 @@ from scipy.special import softmax
 
 from resattn.net.architecture import Architecture
 from resattn.net.attention_head import AttentionHead, WithAttentionHead, head_input_shape
-from resattn.net.blocks import named_parameters
 from resattn.net.compile import compile_frozen, compile_net
-from resattn.net.graph import features_of
-from resattn.net.shapes import initialize
-from resattn.net.weights import load_pretrained
+from resattn.net.graph.blocks import named_parameters
+from resattn.net.graph.shapes import initialize
+from resattn.net.graph.stored import features_of
+from resattn.net.weights.loading import load_pretrained
 from resattn.net.zoo.convnext import ConvNeXt
 from resattn.net.zoo.vit import Size, VisionTransformer
 from resattn.objectives.classification import Classification
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.regression import Regression
-from resattn.training.attention_probe import AttentionProbe, AttentionWeights
+from resattn.training.probes.attention import AttentionProbe, AttentionWeights
 
 SIZE = 32, 48
 FAMILIES = {

@@ -11,17 +11,17 @@ from safetensors.numpy import load_file
 from support import outcome, records
 
 import resattn
+from resattn.inference.export.onnx.conversion import to_onnx
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import named_parameters
-from resattn.net.cost import cost_of
 from resattn.net.fused.rewrite import fuse
-from resattn.net.graph import features_of
-from resattn.net.hub import download
-from resattn.net.onnx_form import to_onnx
-from resattn.net.pretrained import expected_transform, read_pretrained, under_their_names
+from resattn.net.graph.blocks import named_parameters
+from resattn.net.graph.cost import cost_of
+from resattn.net.graph.shapes import initialize
+from resattn.net.graph.stored import features_of
 from resattn.net.registry import ENTRIES, find
-from resattn.net.shapes import initialize
-from resattn.net.weights import imagenet_classifier, load_pretrained
+from resattn.net.weights.hub import download
+from resattn.net.weights.loading import imagenet_classifier, load_pretrained
+from resattn.net.weights.pretrained import expected_transform, read_pretrained, under_their_names
 from resattn.net.zoo.convnext import ConvNeXt
 from resattn.net.zoo.vit import Size, VisionTransformer
 

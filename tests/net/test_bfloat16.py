@@ -12,13 +12,12 @@ from support import TINY, log_of, records, weights
 
 import resattn
 from resattn.net.attention import Attention
-from resattn.net.fused import processor
+from resattn.net.fused import precision, processor
 from resattn.net.fused.rewrite import fuse, rewrite
-from resattn.net.nodes import trace
-from resattn.net.shapes import finish_by_running
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.shapes import finish_by_running
 from resattn.net.units import chain, convolution, norm_relu, resize_like, transition, units
 from resattn.net.zoo import vit
-from resattn.training import precision
 
 
 def rounded(values):

@@ -16,7 +16,7 @@ from support import ROOT, execute
 
 from resattn.net.attention import Attention
 from resattn.net.fused.rewrite import fuse
-from resattn.net.shapes import finish_by_running
+from resattn.net.graph.shapes import finish_by_running
 from resattn.net.units import chain, convolution, norm_relu, units
 from resattn.net.zoo import vit
 from resattn.net.zoo.mlp import MLP

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, execute
 
+from resattn.base.errors import LaunchError, NetError
 from resattn.launch.byteps_build import install
-from resattn.launch.errors import LaunchError
-from resattn.net.errors import NetError
 from resattn.net.fused import build, processor
 from resattn.net.fused.build import load_operators
 

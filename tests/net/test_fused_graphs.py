@@ -11,12 +11,12 @@ from mxnet.gluon import nn
 from side_by_side import assert_same, observe, operators_of
 
 from resattn.net.attention_net import get_attention_cifar
-from resattn.net.blocks import head_of
 from resattn.net.fused.rewrite import freeze as freeze_graph
 from resattn.net.fused.rewrite import fuse, rewrite
+from resattn.net.graph.blocks import head_of
+from resattn.net.graph.nodes import trace
+from resattn.net.graph.shapes import finish_by_running, initialize
 from resattn.net.mini import get_attention_mini
-from resattn.net.nodes import trace
-from resattn.net.shapes import finish_by_running, initialize
 from resattn.net.units import chain, convolution, resize_like, units
 from resattn.net.zoo import convnext, mobile
 from resattn.optim.batch_norm import freeze

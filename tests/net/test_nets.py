@@ -7,12 +7,12 @@ import pytest
 from mxnet.gluon import nn
 from support import ROOT, execute, photo
 
+from resattn.base.errors import NetError
 from resattn.net.architecture import Architecture
 from resattn.net.attention import Attention, attention_module
 from resattn.net.attention_net import get_attention_cifar, get_attention_net
-from resattn.net.blocks import head_of, named_parameters, walk
-from resattn.net.errors import NetError
 from resattn.net.fused.rewrite import fuse
+from resattn.net.graph.blocks import head_of, named_parameters, walk
 from resattn.net.mini import get_attention_mini, start_as_identity, whiten
 
 

@@ -12,15 +12,15 @@ from scipy.special import expit
 from support import ROOT
 
 import resattn
-from resattn.inference.attention_maps import attention_maps
+from resattn.base.errors import NetError
+from resattn.inference.explain.attention_maps import attention_maps
 from resattn.loop.state_dict import load_parameters
 from resattn.net.architecture import Architecture
 from resattn.net.attention import attention_module, soft_mask
 from resattn.net.attention_net import get_attention_cifar, get_attention_net, get_attention_small
-from resattn.net.blocks import named_parameters
-from resattn.net.errors import NetError
 from resattn.net.fused.rewrite import fuse
-from resattn.net.shapes import initialize
+from resattn.net.graph.blocks import named_parameters
+from resattn.net.graph.shapes import initialize
 from resattn.net.units import chain
 from resattn.net.variant import Variant
 

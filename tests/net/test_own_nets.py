@@ -13,14 +13,14 @@ from mxnet.gluon import nn
 from support import weights, write_shapes
 
 import resattn
+from resattn.base.errors import NetError
+from resattn.inference.export.onnx.conversion import to_onnx
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import batch_norms, head_of, named_parameters
-from resattn.net.errors import NetError
 from resattn.net.fused.rewrite import fuse
-from resattn.net.graph import dump_graph, features_of, is_stochastic, load_graph
-from resattn.net.onnx_form import to_onnx
+from resattn.net.graph.blocks import batch_norms, head_of, named_parameters
+from resattn.net.graph.stored import dump_graph, features_of, is_stochastic, load_graph
 from resattn.net.units import chain
-from resattn.net.weights import load_matching
+from resattn.net.weights.loading import load_matching
 
 SIZE, CPU = (10, 14), mx.cpu()
 MINE = """

@@ -17,15 +17,15 @@ from test_backbones import assert_exports
 import resattn
 from resattn.data.dataset import open_dataset
 from resattn.data.sources import clutter
-from resattn.inference.attention_maps import attention_maps
+from resattn.inference.explain.attention_maps import attention_maps
 from resattn.net.architecture import Architecture
 from resattn.net.attention import Attention
-from resattn.net.blocks import named_parameters, walk
 from resattn.net.fused.rewrite import fuse
+from resattn.net.graph.blocks import named_parameters, walk
+from resattn.net.graph.shapes import initialize
 from resattn.net.pointer import PointingMask, parameters_of_masks
-from resattn.net.pretrained import under_their_names
-from resattn.net.shapes import initialize
-from resattn.net.weights import load_matching
+from resattn.net.weights.loading import load_matching
+from resattn.net.weights.pretrained import under_their_names
 from resattn.net.zoo.convnext import ConvNeXt
 
 BACKBONES = {

@@ -11,20 +11,20 @@ from safetensors.numpy import save_file
 from sklearn.datasets import load_sample_images
 from support import TRAIN, execute, launcher, log_of, outcome, records, weights
 
+from resattn.base.errors import NetError
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
 from resattn.data.dataset import open_dataset
 from resattn.distributed.cluster import Cluster
 from resattn.net.architecture import Architecture
 from resattn.net.attention_net import get_attention_cifar, get_attention_net
-from resattn.net.blocks import named_parameters
 from resattn.net.compile import compile_net
 from resattn.net.entry import IMAGENET_MEAN, IMAGENET_STD
-from resattn.net.errors import NetError
-from resattn.net.pretrained import read_pretrained, under_their_names
+from resattn.net.graph.blocks import named_parameters
 from resattn.net.units import chain
 from resattn.net.variant import Variant
-from resattn.net.weights import added_parameters, load_pretrained
+from resattn.net.weights.loading import added_parameters, load_pretrained
+from resattn.net.weights.pretrained import read_pretrained, under_their_names
 from resattn.optim import batch_norm
 from resattn.training.resolve import resolve
 

@@ -12,18 +12,18 @@ from scipy.special import expit
 from support import TINY, outcome, records, rewind
 
 import resattn
+from resattn.base.errors import EngineError
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
 from resattn.data.dataset import open_dataset
-from resattn.data.label_noise import with_label_noise
-from resattn.errors import EngineError
+from resattn.data.sampling import with_label_noise
+from resattn.inference.export.onnx.conversion import to_onnx
 from resattn.net.architecture import Architecture
 from resattn.net.attention import Attention, attention_module
-from resattn.net.blocks import named_parameters, walk
-from resattn.net.cost import cost_of
 from resattn.net.fused.rewrite import fuse, rewrite
-from resattn.net.nodes import trace
-from resattn.net.onnx_form import to_onnx
+from resattn.net.graph.blocks import named_parameters, walk
+from resattn.net.graph.cost import cost_of
+from resattn.net.graph.nodes import trace
 from resattn.net.units import transition, units
 from resattn.net.variant import Variant
 

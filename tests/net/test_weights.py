@@ -13,13 +13,13 @@ import pytest
 from safetensors.numpy import save_file
 from support import execute
 
-from resattn.net.blocks import named_parameters
+from resattn.base.errors import NetError
 from resattn.net.entry import PretrainedTransform
-from resattn.net.errors import NetError
+from resattn.net.graph.blocks import named_parameters
+from resattn.net.graph.shapes import initialize
 from resattn.net.params import dump_arrays, parse_arrays
-from resattn.net.pretrained import expected_transform, read_pretrained
-from resattn.net.shapes import initialize
-from resattn.net.weights import load_pretrained
+from resattn.net.weights.loading import load_pretrained
+from resattn.net.weights.pretrained import expected_transform, read_pretrained
 from resattn.net.zoo.vit import Size, VisionTransformer
 
 ARRAYS = {

@@ -8,11 +8,11 @@ import pytest
 from mxnet.gluon import nn
 
 from resattn.distributed.cluster import Cluster
-from resattn.environment import gpu_defaults
+from resattn.launch.environment import gpu_defaults
 from resattn.library import Batch, Metric, Settings, Task, fit
 from resattn.net.compile import compile_net
+from resattn.net.graph.shapes import finish_by_running
 from resattn.net.pointer import PointingMask
-from resattn.net.shapes import finish_by_running
 from resattn.net.units import chain
 from resattn.net.zoo.vit import Size, VisionTransformer
 from resattn.optim.batch_norm import synchronise

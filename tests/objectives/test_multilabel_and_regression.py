@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 from support import PLAIN, TINY, outcome, records
 
 import resattn
-from resattn.data.targets import Column, TargetError
+from resattn.data.targets.form import Column, TargetError
 from resattn.objectives.registry import FORMS
 
 COLOURS = ["blue", "green", "red"]

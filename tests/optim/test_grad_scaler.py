@@ -6,9 +6,9 @@ import pytest
 from mxnet.gluon import nn
 from updating import INPUTS, NAG, feed, flat, line, step, trained
 
+from resattn.base.errors import EngineError
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.optim.grad_scaler import LossScaler, all_finite
 from resattn.optim.updater import Updater
 

@@ -6,9 +6,9 @@ import pytest
 from mxnet.gluon import nn
 from updating import INPUTS, NAG, START, feed, flat, line, step, trained
 
+from resattn.base.errors import EngineError
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.net.units import chain
 from resattn.optim import buckets
 from resattn.optim.optimizers import make_optimizer, orthogonalize

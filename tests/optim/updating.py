@@ -6,7 +6,7 @@ from mxnet.gluon import nn
 
 from resattn.config.settings import Settings
 from resattn.distributed.cluster import Cluster
-from resattn.net.blocks import named_parameters
+from resattn.net.graph.blocks import named_parameters
 from resattn.optim.updater import Updater
 
 RANDOM = np.random.default_rng(0)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from resattn.base.errors import EngineError
 from resattn.config.parsing import configure, parse_flags, to_yaml
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
 from resattn.experiments.search import Search, read_space
 
 EXPECTED = {"w": 1e-3, "n": 10, "kind": "none", "bias": False, "uri": "http://a/b?c=1", "sizes": [1, 2], "cap": None}

@@ -12,17 +12,17 @@ import pytest
 from support import ROOT, TINY, TRAIN, execute, launcher, log_of, needs_same_bits, outcome, records, rewind, weights
 
 import resattn
+from resattn.base.errors import EngineError
+from resattn.base.user_code.part import Part
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
-from resattn.errors import EngineError
-from resattn.inference.attention_maps import attention_maps
+from resattn.curves.history import read_history
+from resattn.inference.explain.attention_maps import attention_maps
 from resattn.library import Cluster, make_loader, open_records
 from resattn.net.architecture import Architecture
 from resattn.net.compile import compile_net
-from resattn.net.further_outputs import WithLossOutputs
+from resattn.net.graph.further_outputs import WithLossOutputs
 from resattn.optim.updater import Updater
-from resattn.own.part import Part
-from resattn.plots.history import read_history
 from resattn.training.build import build_augmentation
 from resattn.training.own_loss import OwnLoss
 

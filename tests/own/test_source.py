@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
+from resattn.base.user_code.source import Source
 from resattn.loop.run_code import RELEASED_SCRIPTS
-from resattn.own.source import Source
 
 FILES = {
     "mine.py": """

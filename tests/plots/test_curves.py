@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from support import ROOT, log_of, records, wait_for
 
-from resattn.plots import learning_curves
-from resattn.plots.history import read_history
+from resattn.curves import learning_curves
+from resattn.curves.history import read_history
 
 
 def old_line(epoch, train=0.5):

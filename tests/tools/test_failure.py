@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import TINY, TRAIN, execute
 
-from resattn.data.errors import DataError
-from resattn.failure import report
+from resattn.base.errors import DataError
+from resattn.launch.failure import report
 
 
 @pytest.mark.parametrize(("code", "status"), [(errno.ESTALE, 1), (errno.EIO, 1), (errno.ENOENT, 2), (errno.ENOSPC, 2)])

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from support import BIN, TINY, execute, save_photos
 
 import resattn
-from resattn.outputs import is_output, write_output
+from resattn.base.outputs import is_output, write_output
 from resattn.plots.tables import as_csv
 from resattn.tools.__main__ import run
 

@@ -15,10 +15,10 @@ from support import LEARN, TINY, TRAIN, execute, launcher, log_of, outcome, reco
 import resattn
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
+from resattn.data.pipeline import to_pictures
 from resattn.distillation import with_teacher
 from resattn.distributed.cluster import Cluster
 from resattn.tools.__main__ import run
-from resattn.training.loaders import to_pictures
 from resattn.training.run_data import open_data
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.training.feature_cache import FeatureCache
+from resattn.training.probes.feature_cache import FeatureCache
 
 ROWS = {bytes([number] * 16): np.full(200, number, np.float32) for number in range(40)}
 
@@ -43,7 +43,7 @@ def test_what_a_full_disk_does_not_take_stays_in_memory():
 
 
 def test_a_cache_that_another_process_has_locked_is_kept(monkeypatch):
-    monkeypatch.setattr("resattn.training.feature_cache._SECONDS_TO_WAIT", 0)
+    monkeypatch.setattr("resattn.training.probes.feature_cache._SECONDS_TO_WAIT", 0)
     path = Path("features.db")
     FeatureCache(path).write(ROWS)
     with closing(sqlite3.connect(path)) as other:

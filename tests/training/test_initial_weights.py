@@ -15,7 +15,7 @@ from support import LEARN, records, weights, write_records, write_shapes
 
 import resattn
 from resattn.net.architecture import Architecture
-from resattn.net.blocks import named_parameters
+from resattn.net.graph.blocks import named_parameters
 
 SHORT = ["-b", 8, "--epochs", 1, "--lr", 1e-7, "--val-first", "--device", "cpu", "--tensorboard", 0]
 

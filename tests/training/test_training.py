@@ -13,11 +13,11 @@ from batches import batches_of
 from support import LEARN, SMOOTH, TINY, encoded, log_of, outcome, photo, records, weights, write_records
 
 import resattn
+from resattn.base.errors import EngineError
 from resattn.config.option import options_of
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
-from resattn.errors import EngineError
 from resattn.loop.task import Progress
 from resattn.net.attention_net import get_attention_cifar
 from resattn.objectives.registry import LOSSES

@@ -9,7 +9,7 @@ from scipy.io import savemat
 from sets import BIRDS, groups, images, packed, packing, recognising, table, tagged, write
 from support import ROOT, manifest
 
-from resattn.data.sources.layouts import LAYOUTS
+from resattn.data.sources.layouts.registry import LAYOUTS
 
 pack = pytest.fixture(packing, name="pack")
 recognise = pytest.fixture(recognising, name="recognise")

@@ -9,7 +9,7 @@ import pytest
 from sets import BIRDS, NUMBERS, TAGS, groups, images, packed, packing, table, tagged, write
 from support import ROOT, TINY, manifest
 
-from resattn.data.options import PackOptions
+from resattn.data.packing.options import PackOptions
 
 pack = pytest.fixture(packing, name="pack")
 

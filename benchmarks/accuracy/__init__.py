@@ -1,0 +1,1 @@
+"""Benchmarks of accuracy, and of the time that it takes. Most need a public data set."""

@@ -1,0 +1,127 @@
+"""`--corrections`: relabel or drop images as an edited copy of `audit`'s CSV says. The source is only read."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from resattn.base.errors import DataError
+from resattn.base.messages import counted, some
+from resattn.data.packing.corrected_files import ImageNames
+from resattn.data.packing.corrected_labels import read_label
+from resattn.data.packing.plan import Plan
+from resattn.data.sources.request import Request
+from resattn.data.sources.tables.lists import read_text
+from resattn.data.sources.tables.sheets import SEPARATED, Sheet, separated_sheets
+from resattn.data.sources.tables.table_file import table_files
+from resattn.data.sources.tree import File
+from resattn.data.words import plain
+
+
+class _Correction(NamedTuple):
+    place: str  # "suspects.csv: line 3"
+    file: str
+    split: str
+    label: str
+
+
+def with_corrections(plan: Plan, paths: Sequence[str], base: str, request: Request) -> Plan:
+    """A later file wins. `base` is the start of the images' paths, which the records' names leave out."""
+    for path in paths:
+        if os.path.isdir(plan.table.name) and Path(path).resolve().is_relative_to(Path(plan.table.name).resolve()):
+            raise DataError(f"{path}: inside {plan.table.name} it could be read as the labels; move it out")
+    for path in paths:
+        plan = _apply(plan, path, base, request)
+    return plan
+
+
+def _apply(plan: Plan, path: str, base: str, request: Request) -> Plan:
+    rows, values = plan.table.rows, plan.targets.values.copy()
+    if not any(row.path for row in rows):
+        raise DataError(f"{path}: the images of {plan.table.name} have no file names, so it cannot correct them")
+    names = ImageNames(rows, base, os.fspath(request.options.root or ""))
+    corrections, absent = _read(path, names, request), []
+    changes: dict[int, tuple[_Correction, np.ndarray | None]] = {}
+    for correction in corrections:
+        found = names.find(correction.file)
+        if not found:
+            absent.append(correction.file)
+        found = [at for at in found if rows[at].split == correction.split] or found
+        if len(meant := sorted({rows[at].path for at in found})) > 1:
+            raise DataError(
+                f"{correction.place} has {correction.file}, which may be {meant[0]} or {meant[1]}; write one"
+            )
+        for at in found:
+            if not plan.targets.known[at]:  # unlabelled, or dropped by an earlier file
+                continue
+            try:
+                label = read_label(correction.label, values[at], plan.form, plan.targets.names)
+            except DataError as error:
+                raise DataError(f"{correction.place} {error}") from error
+            if _is_same(label, values[at]):
+                continue
+            earlier, earlier_label = changes.setdefault(at, (correction, label))
+            if not _is_same(label, earlier_label):
+                raise DataError(f"{correction.place} corrects {correction.file} otherwise than {earlier.place}")
+    if absent and len(absent) == len(corrections):
+        raise DataError(f"{path}: {plan.table.name} has none of its files, such as {absent[0]}; is it the same source?")
+    if absent:
+        request.remarks.warn(f"{path}: {counted(len(absent), 'file')} not in the source ({some(absent)})")
+    known = plan.targets.known.copy()
+    for at, (_, label) in changes.items():
+        if label is None:
+            known[at] = False
+        else:
+            values[at] = label
+    relabelled = int(known[list(changes)].sum())
+    dropped = len(changes) - relabelled
+    request.remarks.note(f"Corrections: {path} relabels {counted(relabelled, 'image')} and drops {dropped}")
+    splits = {name: positions[known[positions]] for name, positions in plan.splits.items()}
+    for name, positions in splits.items():
+        if not len(positions):
+            raise DataError(f"{path}: it drops every image of the {name} split")
+    plan = replace(plan, targets=replace(plan.targets, values=values, known=known), splits=splits)
+    plan.refuse_untrained_classes(f"of which {path} leaves no training image")
+    return plan
+
+
+def _read(path: str, names: ImageNames, request: Request) -> list[_Correction]:
+    """From the first sheet that has the two columns. Lines above the header are a title."""
+    for sheet in _sheets(File(path), names, request):
+        lines = [(0, sheet.headings), *sheet.lines] if sheet.headings else sheet.lines
+        start = next((at for at, (_, cells) in enumerate(lines) if {"file", "label"} <= set(map(plain, cells))), None)
+        if start is None:
+            continue
+        if sheet.fault:
+            raise DataError(sheet.fault)
+        header = list(map(plain, lines[start][1]))
+        if header.count("file") > 1 or header.count("label") > 1:
+            raise DataError(f"{sheet.path}: two columns are called `file` or `label`; keep one of each")
+        corrections = []
+        for number, cells in lines[start + 1 :]:
+            place, row = f"{sheet.path}: {sheet.unit} {number}", dict(zip(header, cells, strict=False))
+            if not row.get("file") or list(map(plain, cells)) == header:
+                continue
+            if "label" not in row:
+                raise DataError(f"{place} ends before its label; write one, or delete the line")
+            if any(cells[len(header) :]):
+                raise DataError(f"{place} has more cells than the header; put a label that has a comma in quotes")
+            corrections.append(_Correction(place, row["file"], plain(row.get("split", "")), row["label"]))
+        return corrections
+    raise DataError(f"{path}: it has no columns `file` and `label`, as the CSV of `resattn audit` has")
+
+
+def _sheets(file: File, names: ImageNames, request: Request) -> Iterator[Sheet]:
+    if file.suffix in SEPARATED:
+        yield from separated_sheets(file.path, names.on_one_line(read_text(file)))
+    for table in table_files(file, request):
+        yield from table.sheets()
+
+
+def _is_same(label: np.ndarray | None, other: np.ndarray | None) -> bool:
+    if label is None or other is None:
+        return label is other
+    return np.array_equal(label, other, equal_nan=True)

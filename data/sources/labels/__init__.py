@@ -1,0 +1,1 @@
+"""Which of a source's tables and columns give the labels, splits and groups. Imports `tables`, and not `layouts`."""

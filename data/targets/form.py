@@ -1,0 +1,170 @@
+"""What packing and reading ask of a kind of target. Each kind has a subclass of TargetForm."""
+
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from resattn.base.errors import DataError
+
+UNKNOWN = "(unknown)"  # replaces the cells that `--unknown` names
+# How R, pandas, SQL and spreadsheets write a missing value. `none` and `-` can be classes, so they are not here.
+MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", UNKNOWN})
+MARKS = frozenset("xX✓✔")  # how a spreadsheet says yes, beside empty cells
+NUMBER = re.compile(r"[-+]?\d+(\.\d+)?", re.ASCII)
+IDENTIFIER = re.compile(r"(.*[\W_])?(id|index|idx|fold|row)|#|no\.?|unnamed: \d+", re.I)
+_UNLABELLED = re.compile(r"_?(no[_ -]?label|unlabell?ed)", re.I)  # as CVAT, FiftyOne and Roboflow write it
+
+
+class TagList(str):
+    """A cell whose names are already separated, so that they may hold spaces and commas. As text, it is `a|b`."""
+
+    names: tuple[str, ...]
+    absent: tuple[str, ...]
+    unknown: tuple[str, ...]
+    is_complete: bool  # tags that it does not mention are absent, and otherwise unknown
+
+    def __new__(
+        cls, names: Iterable[str], absent: Iterable[str] = (), unknown: Iterable[str] = (), is_complete: bool = True
+    ) -> "TagList":
+        names = tuple(names)
+        cell = super().__new__(cls, "|".join(names))
+        cell.names, cell.absent, cell.unknown, cell.is_complete = names, tuple(absent), tuple(unknown), is_complete
+        return cell
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return (self.names,)
+
+    @property
+    def mentioned(self) -> tuple[str, ...]:
+        return self.names + self.absent + self.unknown
+
+    def renamed(self, names: Mapping[str, str]) -> "TagList":
+        """Without the tags that `names` lacks."""
+        present, absent, unknown = (
+            [names[tag] for tag in tags if tag in names] for tags in (self.names, self.absent, self.unknown)
+        )
+        return TagList(present, absent, unknown, self.is_complete)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A cell for each image, as text. Class folders give one column, and a list gives one for each label."""
+
+    heading: str  # empty where the source has none
+    cells: Sequence[str]
+
+
+class FolderColumn(Column):
+    """Names that somebody chose for folders: `NA` is a class there, and `Cat` is not a typo for `cat`."""
+
+
+class NumberColumn(Column):
+    """From a list in MXNet's or Caffe's format, where a class is a number from 0."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    names: list[str]  # of the classes, tags or quantities
+    values: np.ndarray  # float32, [images, labels in a record]
+    known: np.ndarray  # bool, [images]: false where the target is missing, so that the image is left out
+    ordered: bool = False  # the order of the names means something
+    notes: Sequence[str] = field(default_factory=tuple)  # what was understood
+    warnings: Sequence[str] = field(default_factory=tuple)
+    other_task: str = ""  # why the cells look like another kind of target; a refusal unless the user chose this one
+
+
+class TargetError(DataError):
+    """A fault in one image's target. The caller knows the file, and the line or record that `row` stands for."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row
+
+
+class TargetForm(ABC):
+    """How one kind of target gets from a source's cells into records, and out again."""
+
+    task: ClassVar[str]  # its name in `--task` and in the manifest
+    noun: ClassVar[str]  # what its names name, in the plural
+
+    @abstractmethod
+    def candidates(self, columns: Sequence[Column]) -> list[list[Column]]:
+        """Each plausible choice among a table's columns that are not the file, the split or the group."""
+
+    @abstractmethod
+    def encode(self, columns: Sequence[Column], order: Sequence[str] = ()) -> Targets:
+        """All splits' targets at once. `order` is `--classes`. Raises TargetError or DataError."""
+
+    @abstractmethod
+    def recognises(self, values: np.ndarray) -> bool:
+        """Whether records without a manifest plainly hold this kind."""
+
+    def default_names(self, values: np.ndarray) -> list[str]:
+        """For records without a manifest, from their training values."""
+        return list(map(str, range(values.shape[1])))
+
+    @abstractmethod
+    def decode(self, values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """Records' values as labels, a number or a row for each image. Raises TargetError."""
+
+    @abstractmethod
+    def strata(self, labels: np.ndarray) -> np.ndarray:
+        """A small whole number for each image, of which a held-out split keeps the proportions."""
+
+    @abstractmethod
+    def summary(self, labels: np.ndarray, names: Sequence[str]) -> dict[str, list[Any]]:
+        """One split's figures for `check`: under each heading, a value for each name."""
+
+    @abstractmethod
+    def groups(self, labels: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """The rows of a contact sheet: a title, and the positions of the images that belong under it."""
+
+    def check_rows(self, values: np.ndarray, names: Sequence[str], valid: np.ndarray, expected: str) -> None:
+        """For forms whose records hold a label for each name."""
+        if values.shape[1] != len(names):
+            raise TargetError(0, f"holds {values.shape[1]} labels, and the set has {len(names)} {self.noun}")
+        for row, column in np.argwhere(~valid)[:1]:
+            raise TargetError(row, f"has the label {values[row, column]:g}, and --task {self.task} takes {expected}")
+
+
+def placeholders(names: Set[str]) -> set[str]:
+    """The labels that mean "no label": `no_label`, a lone -1 beside class numbers, and `?` beside words or numbers."""
+    numbers = {name for name in names if NUMBER.fullmatch(name)}
+    negative = {name for name in numbers if float(name) < 0}
+    marks = {name for name in names if not name.strip("?")}
+    found = set(filter(_UNLABELLED.fullmatch, names))
+    if len(numbers - negative) > 1 and {float(name) for name in negative} == {-1}:
+        found |= negative
+    others = names - marks - numbers - found
+    if not others or any(len(name) > 1 for name in others):  # among single characters, `?` is one more class
+        found |= marks
+    return found
+
+
+def plain_digits(cell: str) -> str:
+    """With ASCII's digits, spaces and minus in place of a spreadsheet's."""
+    return unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
+
+
+def is_numeric(column: Column) -> bool:
+    """Whether most cells are numbers. A typing error is then named, and does not hide its column."""
+    cells = [cell for cell in map(plain_digits, column.cells[:1000]) if cell not in MISSING]
+    return 2 * sum(bool(re.fullmatch(r"[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?", cell, re.I)) for cell in cells) > len(cells)
+
+
+def column_names(columns: Sequence[Column], order: Sequence[str]) -> list[str]:
+    """Their headings. Columns without any are named by `--classes`, or numbered."""
+    if order and not any(column.heading for column in columns):
+        if len(order) != len(columns):
+            raise DataError(f"--classes has {len(order)} names, and each image has {len(columns)} labels")
+        return list(order)
+    names = [column.heading.strip() or str(number) for number, column in enumerate(columns)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"two columns are called {twice[0]!r}")
+    return names

@@ -1,0 +1,1 @@
+"""Errors, files, messages, progress bars and spelling. Imports nothing else of ours, and no MXNet."""

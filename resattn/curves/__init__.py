@@ -1,0 +1,1 @@
+"""Runs' histories, read from logs and drawn as curves. Imports `model` and `plots`, and no MXNet."""

@@ -1,0 +1,1 @@
+"""The parts of an ONNX model, which ../to_onnx.py assembles. Imports `evaluation`, and no other format."""
