@@ -19,7 +19,7 @@ _CHUNK = 256
 _LARGE_RECORD = 20_000  # bytes; smaller images spend their time in Python, where threads only get in each other's way
 
 
-class Images(Protocol):
+class Scannable(Protocol):
     """What a scan needs of a `Split`."""
 
     files: list[RecordFile]
@@ -30,7 +30,7 @@ class Images(Protocol):
 
 
 def scan_images(
-    split: Images,
+    split: Scannable,
     name: str,
     compute: Callable[[bytes], ArrayLike],
     width: int,

@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet.gluon import Block, HybridBlock, nn
 
-from resattn.net.graph.feature_maps import Layout, feature_maps
+from resattn.net.graph.feature_maps import MapLayout, feature_maps
 from resattn.net.graph.internals import share_children
 from resattn.net.graph.nodes import Graph, Node, Port, trace
 from resattn.net.graph.stored import ATTENTION_SCORES, subnet
@@ -43,7 +43,7 @@ class HeadInput:
     """
 
     port: Port
-    layout: Layout
+    layout: MapLayout
     shape: tuple[int, ...]
 
     @staticmethod

@@ -58,9 +58,9 @@ def fit(
     The keywords are those of `pack`, which may also come as the dict `packing`, and training options, which win over
     any choice. `head` is "linear", "attention" or, by default, "auto".
     """
-    from resattn.autofit.fit_request import Request
+    from resattn.autofit.fit_request import FitRequest
 
-    request = Request.of(fspath(source), budget, folds, {**(packing or {}), **options}, unknown_fraction)
+    request = FitRequest.of(fspath(source), budget, folds, {**(packing or {}), **options}, unknown_fraction)
     environment.prepare()
     from resattn.autofit.fitter import run_fit
 

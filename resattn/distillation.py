@@ -14,15 +14,13 @@ from resattn.data.dataset import Dataset
 from resattn.data.pipeline import EvalTransform
 from resattn.data.sampling import shard
 from resattn.data.split import Split
-from resattn.data.targets.tags import UNKNOWN_TAG
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distributed.cluster import Cluster
 from resattn.inference.trained_model import TrainedModel
 from resattn.objectives.criterion import Criterion
-from resattn.objectives.ordinal import Ordinal
 from resattn.training.loaders import make_loader
 from resattn.training.probes.features import Features
-from resattn.training.probes.linear import Head, has_dense_head
+from resattn.training.probes.linear import LinearHead, has_dense_head
 from resattn.training.train_batches import TrainBatches
 
 _BATCH_SIZE = 16
@@ -47,7 +45,7 @@ class Teacher:
         """The labels' part of some targets, and the teacher's weight in each. Past the split's end are no labels."""
         is_known = positions < len(split)
         targets = self._student.targets(split.labels[np.where(is_known, positions, 0)])
-        is_known = is_known[:, None] & (targets != UNKNOWN_TAG if self._student.form.task == "multilabel" else True)
+        is_known = is_known[:, None] & self._student.is_known(targets)
         weights = np.where(is_known, self._weight, 1).astype(np.float32)
         return (1 - weights) * targets, weights
 
@@ -87,7 +85,7 @@ class Teacher:
         if has_dense_head(net):  # then the feature cache serves, and `fit` has already filled it for its own images
             fused = model.info["options"].get("fused", False)
             features = Features(net, model.spec.architecture, loader, self._cluster, fused, model.bfloat16)
-            head = Head.of(net)
+            head = LinearHead.of(net)
             return np.einsum("nf,of->no", features.of(split), head.weight) + head.bias  # BLAS's bits vary by shard
         logits = []
         for images, _ in loader.validation(split):
@@ -97,15 +95,8 @@ class Teacher:
 
     def _as_targets(self, logits: np.ndarray) -> np.ndarray:
         own = self._model.objective
-        predicted = own.predict(logits)
-        if isinstance(own, Ordinal):  # a rank of 1.25 is three quarters of class 1 and a quarter of class 2
-            ranks = predicted.clip(0, len(own.names) - 1)
-            predicted = np.maximum(1 - np.abs(ranks - np.arange(len(own.names))), 0)
-        predicted = predicted[:, self._columns]
-        if own.form.task != "classification":
-            return self._student.targets(predicted)
-        predicted = predicted + 1e-12  # the teacher may know more classes, and be sure of one of those
-        return (predicted / predicted.sum(axis=1, keepdims=True)).astype(np.float32)
+        predictions = own.for_each_name(own.predict(logits))
+        return self._student.taught_targets(predictions[:, self._columns])
 
 
 @dataclass(kw_only=True)

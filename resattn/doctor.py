@@ -18,14 +18,14 @@ _SECONDS = 180
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     subject: str
     ok: bool
     detail: str
     remedy: str = ""
 
 
-def examine() -> Iterator[Finding]:
+def examine() -> Iterator[CheckResult]:
     yield _versions()
     yield _devices()
     yield _in_subprocess("MXNet", "step", "reinstall resattn in a new venv; on a GPU, check the driver with nvidia-smi")
@@ -33,27 +33,29 @@ def examine() -> Iterator[Finding]:
     launcher = [sys.executable, *"-I -m resattn.tools launch -n 1 --servers 1 --timeout 60 --".split()]
     yield _in_subprocess("BytePS", "push_pull", "resattn install-byteps", launcher)
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    yield Finding("Open files", files >= 1024 or files < 0, f"{files} at most", "ulimit -n 1024")
+    yield CheckResult("Open files", files >= 1024 or files < 0, f"{files} at most", "ulimit -n 1024")
     free = shutil.disk_usage("/dev/shm").free >> 20 if os.path.isdir("/dev/shm") else 0
     enough = free >= 1024 or not stack.has_gpu_stack()  # the CPU build of BytePS keeps nothing there
-    yield Finding("Shared memory", enough, f"{free:,} MB free in /dev/shm", "GPUs need 1 GB: docker run --shm-size=2g")
+    yield CheckResult(
+        "Shared memory", enough, f"{free:,} MB free in /dev/shm", "GPUs need 1 GB: docker run --shm-size=2g"
+    )
 
 
-def _versions() -> Finding:
+def _versions() -> CheckResult:
     names = ["resattn", *stack.WHEELS, *_PINNED, "byteps"]
     found = {name: each.version for name in names for each in metadata.distributions(name=name)}
     detail = ", ".join(f"{name} {version}" for name, version in {"Python": platform.python_version(), **found}.items())
     own = stack.has_own_gpu_stack()  # it comes with its DALI
     if not own and sum(name in found for name in stack.WHEELS) != 1:
-        return Finding(
+        return CheckResult(
             "Versions", False, detail, "pip uninstall mxnet mxnet-cu112; resattn install-byteps --gpu 0 (or 1)"
         )
     pinned = {name: version for name, version in _PINNED.items() if not (own and "dali" in name)}
     wrong = [f"{name}=={version}" for name, version in pinned.items() if found.get(name) != version]
-    return Finding("Versions", not wrong, detail, f"pip install {' '.join(wrong)}")
+    return CheckResult("Versions", not wrong, detail, f"pip install {' '.join(wrong)}")
 
 
-def _devices() -> Finding:
+def _devices() -> CheckResult:
     gpus, cuda = stack.capabilities(), stack.driver_cuda()
     reason = None if stack.has_own_gpu_stack() else stack.unsupported_gpu()
     machine = f"{len(os.sched_getaffinity(0))} cores, " + (
@@ -64,21 +66,21 @@ def _devices() -> Finding:
         reason = "the driver is older than 520, so MXNet's pointwise fusion is off"
     built_for = "GPUs" if stack.has_gpu_stack() else "CPUs"
     detail = f"{machine}; MXNet is built for {built_for}" + (f"; {reason}" if reason else "")
-    return Finding(
+    return CheckResult(
         "Devices", suits_gpu == stack.has_gpu_stack(), detail, f"resattn install-byteps --gpu {int(suits_gpu)}"
     )
 
 
-def _in_subprocess(subject: str, probe: str, remedy: str, launcher: list[str] | None = None) -> Finding:
+def _in_subprocess(subject: str, probe: str, remedy: str, launcher: list[str] | None = None) -> CheckResult:
     command = [*(launcher or []), sys.executable, "-I", "-m", "resattn.doctor", probe]
     try:
         answer = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_SECONDS, check=False
         )
     except subprocess.TimeoutExpired:
-        return Finding(subject, False, f"no answer in {_SECONDS} s", remedy)
+        return CheckResult(subject, False, f"no answer in {_SECONDS} s", remedy)
     lines = (answer.stderr if answer.returncode else answer.stdout).strip().splitlines()
-    return Finding(subject, not answer.returncode, lines[-1] if lines else f"status {answer.returncode}", remedy)
+    return CheckResult(subject, not answer.returncode, lines[-1] if lines else f"status {answer.returncode}", remedy)
 
 
 def _probe_step() -> str:

@@ -13,7 +13,7 @@ _RESIZES = ("_contrib_BilinearResize2D", "_contrib_AdaptiveAvgPooling2D")
 
 
 @dataclass(frozen=True)
-class Layout:
+class MapLayout:
     """How a tensor's values lie over the image."""
 
     axes: tuple[int, ...]  # a map's rows and columns, or the one axis of tokens
@@ -28,17 +28,17 @@ class Layout:
         return last.reshape(len(values), -1, *self.grid)
 
 
-def feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]:
+def feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, MapLayout]:
     """All that have more than one position, for images of this size."""
     shapes = graph.shapes((2, 3, *size))
-    found: dict[Port, Layout] = {}
+    found: dict[Port, MapLayout] = {}
     for port in sorted(shapes):
         if (layout := _follow(graph.nodes[port[0]], shapes[port], shapes, found)) and prod(layout.grid) > 1:
             found[port] = layout
     return found
 
 
-def last_feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]:
+def last_feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, MapLayout]:
     """The last maps before the head: one, or one for each branch.
 
     A head may read only a class token, so the last patches have no effect. Then it is the last attention's input.
@@ -54,11 +54,11 @@ def last_feature_maps(graph: Graph, size: tuple[int, int]) -> dict[Port, Layout]
     return last
 
 
-def _follow(node: Node, shape: Shape, shapes: dict[Port, Shape], found: dict[Port, Layout]) -> Layout | None:
+def _follow(node: Node, shape: Shape, shapes: dict[Port, Shape], found: dict[Port, MapLayout]) -> MapLayout | None:
     if node.op == "null":
-        return Layout((2, 3), shape[2:]) if node.name == INPUT else None
+        return MapLayout((2, 3), shape[2:]) if node.name == INPUT else None
     if node.op in (*_ON_MAPS, *_RESIZES) and len(shape) == 4 and (node.inputs[0] in found or node.op in _ON_MAPS[:2]):
-        return Layout((2, 3), shape[2:])
+        return MapLayout((2, 3), shape[2:])
     for position, at in enumerate(node.inputs):
         if not (layout := found.get(at)):
             continue

@@ -157,6 +157,6 @@ def _cross_validation(backbone: FrozenBackbone, images: TrainingImages) -> Cross
     if (targets := images.blended_targets) is not None:
         probing.blended_targets = targets[: len(split)]
         probing.unlabelled = (backbone.features.of(unlabelled), targets[len(split) :]) if unlabelled else None
-    if images.dataset.form.task == "multilabel":  # each tag is calibrated by itself, so a rare one needs all images
+    if backbone.objective.calibrates_each_name:
         probing.predict_all()
     return probing

@@ -18,7 +18,6 @@ from resattn.base.quiet import silenced_stdout
 from resattn.data.split import Split
 from resattn.inference.trained_model import TrainedModel
 from resattn.model.checkpoint import find_checkpoint, peek_json
-from resattn.objectives.regression import Regression
 from resattn.train_cifar import train
 
 
@@ -76,8 +75,7 @@ class FineTuning:
             model = TrainedModel(run, backbone.cluster.device)
         logits = np.zeros((len(training), backbone.objective.outputs), np.float32)
         logits[held] = logits_of(model, backbone, splits["val"])
-        if isinstance(model.objective, Regression):  # the trial standardised its targets by its own images
-            logits = backbone.objective.targets(model.objective.predict(logits))
+        logits = backbone.objective.logits_from(model.objective, logits)  # the trial saw fewer labels
         return Trial(options, held, -(-best["step"] // best["steps_per_epoch"]), logits)
 
     def _augmentation(self) -> dict[str, Any]:

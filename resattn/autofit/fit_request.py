@@ -33,7 +33,7 @@ _LOCK = ".fit.lock"
 
 
 @dataclass(frozen=True)
-class Request:
+class FitRequest:
     source: str
     packing: dict[str, Any] | None  # keywords of `pack`, unless the source is packed already
     given: dict[str, Any]  # training options
@@ -42,7 +42,7 @@ class Request:
     unknown_fraction: float  # 0 for no threshold
 
     @staticmethod
-    def of(source: str, budget: float, folds: int, options: Mapping[str, Any], unknown_fraction: float) -> "Request":
+    def of(source: str, budget: float, folds: int, options: Mapping[str, Any], unknown_fraction: float) -> "FitRequest":
         unknown_fraction = Option("unknown_fraction", Decay).read(unknown_fraction)
         packing = {name: value for name, value in options.items() if name in PACKING}
         training = {name: value for name, value in options.items() if name not in PACKING}
@@ -64,7 +64,7 @@ class Request:
             if given.get("data") and has_records(given["data"]):
                 remedy = "give it as SOURCE, or choose another --data"
                 raise EngineError(f"{given['data']}: a set is packed there, which another run may need; {remedy}")
-        return Request(source, keywords, given, started + 60 * budget if budget else None, folds, unknown_fraction)
+        return FitRequest(source, keywords, given, started + 60 * budget if budget else None, folds, unknown_fraction)
 
     @contextmanager
     def claim_folder(self) -> Iterator[dict[str, Any]]:

@@ -9,7 +9,7 @@ from resattn.autofit.comparison import Comparison
 from resattn.autofit.final_run import FinalRun, FitResult
 from resattn.autofit.fine_tuning import FineTuning
 from resattn.autofit.fit_options import FitOptions
-from resattn.autofit.fit_request import Request
+from resattn.autofit.fit_request import FitRequest
 from resattn.autofit.frozen_backbone import FrozenBackbone, choose_backbone
 from resattn.autofit.grouping import split_by_groups
 from resattn.base.errors import DataError, EngineError
@@ -24,7 +24,7 @@ from resattn.objectives.registry import FORMS
 from resattn.training.run_data import open_data
 
 
-def run_fit(request: Request) -> FitResult:
+def run_fit(request: FitRequest) -> FitResult:
     if os.environ.get("DMLC_ROLE") == "worker":
         raise EngineError("fit is one process; start it without a launcher, or launch `train` with its config.yaml")
     with request.claim_folder() as given:
@@ -33,7 +33,7 @@ def run_fit(request: Request) -> FitResult:
             return _fit(request, given, config, cluster)
 
 
-def _fit(request: Request, given: dict[str, Any], config: Config, cluster: Cluster) -> FitResult:
+def _fit(request: FitRequest, given: dict[str, Any], config: Config, cluster: Cluster) -> FitResult:
     # Pack, and check that every image decodes.
     if request.packing is not None:
         pack(config.data, request.source, **request.packing)

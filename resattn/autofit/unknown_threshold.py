@@ -8,7 +8,7 @@ from resattn.autofit.candidates import Candidate
 from resattn.autofit.cross_validation import FOLDS
 from resattn.inference.ood_threshold import try_threshold
 from resattn.inference.trained_model import TrainedModel
-from resattn.model.ood import ClassStatistics, Detector, fewest_held_out, margins_of
+from resattn.model.ood import ClassStatistics, Detector, fewest_held_out
 from resattn.training.probes.frozen_heads import FrozenHeads
 
 _ENOUGH_TO_FLAG = 75  # held-out images above the threshold; more folds would hardly move it
@@ -62,7 +62,7 @@ def _out_of_fold(frozen: Candidate, fraction: float) -> Detector:
         distances.append(ClassStatistics.of(features[others], classes[others]).distances(features[held]))
         # The heads that chose the penalty stopped early, so their logits are on another scale than the model's.
         head = probing.probe(others).fit(probing.penalty, title="threshold for unknown images")
-        margins.append(margins_of(probing.objective, frozen.with_attention(head(features[held]), held)))
+        margins.append(probing.objective.margins(frozen.with_attention(head(features[held]), held)))
         if sum(map(len, distances)) >= _ENOUGH_TO_FLAG / fraction:
             break
     statistics = ClassStatistics.of(features, classes)

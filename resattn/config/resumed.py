@@ -11,7 +11,7 @@ import yaml
 
 from resattn.base.errors import EngineError
 from resattn.base.user_code.part import CODE, DIGESTS, SCRIPT, Part, copied_parts, parts_in
-from resattn.base.user_code.source import Source
+from resattn.base.user_code.source import SourceFiles
 from resattn.config.option import flag_of
 from resattn.config.yaml_file import dump_yaml
 from resattn.data.records.record_files import has_records
@@ -90,7 +90,7 @@ def refuse_changed_code(config: Path, taken: dict[str, Any]) -> None:
         is_recorded = digest and before and before.function == part.function
         if not is_recorded or not part.path.is_file() or part.path.is_relative_to(config.parent / CODE):
             continue
-        if Source(part.path, part.function).digest != digest:
+        if SourceFiles(part.path, part.function).digest != digest:
             cause = f"the run's copy of {part.path} is gone, and that file has changed since"
             remedy = f"to use it as it is now, add {flag_of(part.option)} {shlex.quote(str(part))}"
             raise EngineError(f"{config}: {cause}; {remedy}")

@@ -85,14 +85,14 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     metric: str
     groups: list[Group]  # in the order in which their first runs were given
 
 
 def compare(
     paths: Sequence[Path], metric: str, best: bool, warn: Warn, split: str | None = None, data: str | None = None
-) -> Comparison:
+) -> RunComparison:
     """By the last validation of each run, or its best. A path is a run's folder, or a folder of such.
 
     With a `split`, that validation's checkpoint is scored on it instead.
@@ -121,7 +121,7 @@ def compare(
     for name, options, group in zip(_names(members), every, members, strict=True):
         shown = {key: options[key] for key in differing if applies(key, options)}
         groups.append(Group(name, shown, group, [values[run.folder] for run in group]))
-    return Comparison(metric, groups)
+    return RunComparison(metric, groups)
 
 
 def _scores(

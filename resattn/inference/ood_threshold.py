@@ -15,7 +15,7 @@ from resattn.distributed.cluster import Cluster
 from resattn.inference.evaluation.eval_data import Chosen, open_split, open_training_split, related_to_training, seen_in
 from resattn.inference.evaluation.eval_sources import Reading
 from resattn.inference.trained_model import TrainedModel
-from resattn.model.ood import ClassStatistics, Detector, fewest_held_out, margins_of
+from resattn.model.ood import ClassStatistics, Detector, fewest_held_out
 from resattn.model.ood_file import VERB, wanted_fraction
 from resattn.objectives.score import held_out_note
 from resattn.training.loaders import make_loader
@@ -64,7 +64,7 @@ def set_threshold(
     distances, margins = [], []
     for logits, features in _outputs(model, held_out, cluster):
         distances.append(statistics.distances(features))
-        margins.append(margins_of(model.objective, logits))
+        margins.append(model.objective.margins(logits))
     detector = Detector.of(statistics, np.concatenate(distances), np.concatenate(margins), fraction, independent)
     model.store_detector(detector)
     return detector

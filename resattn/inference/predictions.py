@@ -7,16 +7,12 @@ import numpy as np
 from resattn.base.errors import EngineError
 from resattn.inference.image_files import ImageFiles
 from resattn.inference.trained_model import TrainedModel
-from resattn.objectives.multilabel import Multilabel
-from resattn.objectives.objective import Objective
-from resattn.objectives.ordinal import Ordinal
-from resattn.objectives.regression import Regression
 
 
 def predict_files(model: TrainedModel, files: ImageFiles, top_k: int, uncertain_first: bool) -> list[dict[str, Any]]:
     """Each row has `file`, `top` and `unknown`, which is None if the model has no threshold."""
     objective = model.objective
-    if uncertain_first and not has_uncertainty(objective) and not model.detector:
+    if uncertain_first and not objective.has_uncertainty and not model.detector:
         raise EngineError(
             f"{model.path}: real numbers have no probability, so only the score for unknown images can order them; "
             "first run `resattn threshold`"
@@ -26,7 +22,7 @@ def predict_files(model: TrainedModel, files: ImageFiles, top_k: int, uncertain_
     for batch in model.batches(files):
         logits, scores = model.logits_and_unknown_scores(batch)
         predictions = objective.predict(logits)
-        uncertainties.append(uncertainty(objective, predictions) if has_uncertainty(objective) else scores)
+        uncertainties.append(objective.uncertainty(predictions) if objective.has_uncertainty else scores)
         for at, prediction in enumerate(predictions):
             top = [
                 {objective.item: name, objective.quantity: value} for name, value in objective.show(prediction, top_k)
@@ -36,17 +32,3 @@ def predict_files(model: TrainedModel, files: ImageFiles, top_k: int, uncertain_
     if uncertain_first:
         return [rows[at] for at in np.argsort(-np.concatenate(uncertainties), kind="stable")]
     return rows
-
-
-def has_uncertainty(objective: Objective) -> bool:
-    return not isinstance(objective, Regression)
-
-
-def uncertainty(objective: Objective, predictions: np.ndarray) -> np.ndarray:
-    """For each image, a number that is higher the nearer its prediction is to another one."""
-    if isinstance(objective, Multilabel):
-        return -np.abs(predictions - np.array(objective.thresholds or [0.5])).min(axis=1)
-    if isinstance(objective, Ordinal):
-        ranks = predictions[:, 0].clip(0, len(objective.names) - 1)
-        return np.abs(ranks - np.rint(ranks))
-    return 1 - predictions.max(axis=1)

@@ -11,7 +11,7 @@ from mxnet.gluon import Block, HybridBlock
 
 from resattn.base.checkpoint_files import GRAPH
 from resattn.base.user_code.part import DIGESTS, SCRIPT, parts_in
-from resattn.base.user_code.source import Source, digest_of
+from resattn.base.user_code.source import SourceFiles, digest_of
 from resattn.config.settings import Settings
 from resattn.model.checkpoint import peek_json
 from resattn.net.graph.nodes import trace_if_possible
@@ -28,7 +28,7 @@ _CHANGES = {"graph": "the net's graph has changed (or the teacher)", SCRIPT: "th
 
 @dataclass(frozen=True)
 class RunCode:
-    sources: Mapping[str, Source] = field(default_factory=dict)  # by option, and the script if it is edited
+    sources: Mapping[str, SourceFiles] = field(default_factory=dict)  # by option, and the script if it is edited
     graph: str | None = None  # the digest of a net that no option describes, and of a teacher
 
     @staticmethod
@@ -36,8 +36,8 @@ class RunCode:
         sources = {}
         for part in parts_in(vars(settings)):
             part.require_file()
-            sources[part.option] = Source(part.path, part.function)
-        if script and script.is_file() and (source := Source(script)).digest not in RELEASED_SCRIPTS:
+            sources[part.option] = SourceFiles(part.path, part.function)
+        if script and script.is_file() and (source := SourceFiles(script)).digest not in RELEASED_SCRIPTS:
             sources[SCRIPT] = source
         return RunCode(sources, graph)
 

@@ -18,7 +18,7 @@ from resattn.base.errors import EngineError
 from resattn.base.files import atomic_replace, remove, replace_file, sync_folder
 from resattn.base.outputs import write_output
 from resattn.base.user_code.part import CODE
-from resattn.base.user_code.source import Source
+from resattn.base.user_code.source import SourceFiles
 from resattn.config.parsing import to_yaml
 from resattn.config.resumed import CONFIG as CONFIG
 from resattn.config.resumed import RUN_FILE as RUN_FILE
@@ -75,7 +75,7 @@ class RunFolder:
         if self.resume_from:
             self._copy_in(self.resume_from, best)
 
-    def keep_code(self, sources: Mapping[str, Source]) -> None:
+    def keep_code(self, sources: Mapping[str, SourceFiles]) -> None:
         for part, source in sources.items():
             for name, content in source.files.items():
                 path = self.path / CODE / part / name

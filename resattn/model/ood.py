@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from resattn.data.splits.neighbours import SMALLEST_NORM, unit_vectors
-from resattn.objectives.classification import Classification
-from resattn.objectives.objective import Objective
+from resattn.objectives.classification import top_two_gap
 
 # Both were chosen on TrashNet and CIFAR-100, which the benchmark does not use.
 _RANK = 32  # of the covariance
@@ -88,7 +87,7 @@ class Detector:
     def scores(self, logits: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Above 0 for an unknown image."""
         scores = self.statistics.distances(features) - self.threshold
-        return scores - self.margin_weight * _top_two_gap(logits) if self.margin_weight else scores
+        return scores - self.margin_weight * top_two_gap(logits) if self.margin_weight else scores
 
     def __str__(self) -> str:
         return f"flags about {100 * self.fraction:g}% of images like the {self.images} held-out ones that set it"
@@ -97,14 +96,3 @@ class Detector:
 def fewest_held_out(fraction: float) -> int:
     """With fewer images, even the highest of their scores would flag more than `fraction` of new ones."""
     return max(math.ceil(1 / fraction - 1e-9) - 1, 2)
-
-
-def margins_of(objective: Objective, logits: np.ndarray) -> np.ndarray:
-    """0 where the outputs do not compete, as with tags, grades and real numbers."""
-    is_softmax = isinstance(objective, Classification) and objective.outputs > 1
-    return _top_two_gap(logits) if is_softmax else np.zeros(len(logits), np.float32)
-
-
-def _top_two_gap(logits: np.ndarray) -> np.ndarray:
-    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-    return first - second

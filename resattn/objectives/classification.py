@@ -40,12 +40,17 @@ class Classification(Objective):
     fewest_names = 2
     item, quantity, output_name = "class", "probability", "probabilities"
     picture = "confusion"
+    has_uncertainty = True
 
     def needs_order(self, metric_or_loss: str) -> bool:
         return metric_or_loss == "kappa"
 
     def targets(self, labels: np.ndarray) -> np.ndarray:
         return (labels[:, None] == np.arange(len(self.names))).astype(np.float32)
+
+    def taught_targets(self, predictions: np.ndarray) -> np.ndarray:
+        predictions = predictions + 1e-12  # the teacher may know more classes, and be sure of one of those
+        return (predictions / predictions.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def renumber(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return numbers[labels]
@@ -91,6 +96,12 @@ class Classification(Objective):
 
     def show(self, prediction: np.ndarray, top: int) -> list[tuple[str, float]]:
         return [(self.names[k], float(prediction[k])) for k in np.argsort(-prediction, kind="stable")[:top]]
+
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        return 1 - predictions.max(axis=1)
+
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        return top_two_gap(logits) if self.outputs > 1 else super().margins(logits)
 
     def evaluated_metrics(self) -> list[str]:
         return [name for name in super().evaluated_metrics() if name != "auc"]
@@ -167,6 +178,11 @@ class Classification(Objective):
             claims=None if np.isnan(confidence).any() else (confidence, predicted == truth),
             matrices={"confusion": counts},
         )
+
+
+def top_two_gap(logits: np.ndarray) -> np.ndarray:
+    second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+    return first - second
 
 
 def _soft_kappa(logits: Tensor, targets: Tensor) -> Tensor:

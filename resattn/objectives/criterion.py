@@ -51,6 +51,18 @@ class Criterion(Predictor):
         """float32, [images, names]."""
         return labels.astype(np.float32)
 
+    def is_known(self, targets: np.ndarray) -> np.ndarray:
+        """Which of these targets, or of their labels, are not missing."""
+        return np.ones(targets.shape, bool)
+
+    def taught_targets(self, predictions: np.ndarray) -> np.ndarray:
+        """The targets that a teacher's predictions for our names stand for."""
+        return self.targets(predictions)
+
+    def logits_from(self, other: "Criterion", logits: np.ndarray) -> np.ndarray:
+        """Ours for the logits of a model of this kind that was `fitted_to` other labels."""
+        return logits
+
     def mix(self, targets: np.ndarray, lam: float) -> np.ndarray:
         """The targets of a batch that is mixed with its own reverse, whose weight is 1 - lam."""
         return lam * targets + (1 - lam) * targets[::-1]

@@ -28,6 +28,7 @@ class Multilabel(Objective):
     options = ("epsilon", "temperature", "thresholds")
     item, quantity, output_name = "tag", "probability", "probabilities"
     picture = "precision-recall"
+    has_uncertainty = calibrates_each_name = True
 
     thresholds: Sequence[float] = ()  # a tag is predicted above its own threshold, by default 0.5
 
@@ -35,12 +36,15 @@ class Multilabel(Objective):
     def _thresholds(self) -> np.ndarray:
         return np.array(self.thresholds or [0.5])
 
+    def is_known(self, targets: np.ndarray) -> np.ndarray:
+        return targets != UNKNOWN_TAG
+
     def mix(self, targets: np.ndarray, lam: float) -> np.ndarray:
         """Where only one of the two images is labelled, its label counts with that image's weight.
 
         The target is then UNKNOWN_TAG plus half that weight if the tag is present, and minus half if it is absent.
         """
-        known = targets != UNKNOWN_TAG
+        known = self.is_known(targets)
         signs = np.where(known, 2 * targets - 1, 0)
         partly_known = UNKNOWN_TAG + super().mix(signs, lam) / 2
         return np.where(known & known[::-1], super().mix(targets, lam), partly_known)
@@ -82,6 +86,9 @@ class Multilabel(Objective):
         predicted = prediction > self._thresholds
         likeliest = np.lexsort([-prediction, ~predicted])[: max(top, predicted.sum())]
         return [(self.names[k], float(prediction[k])) for k in likeliest]
+
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        return -np.abs(predictions - self._thresholds).min(axis=1)
 
     def assess(self, kept: np.ndarray, labels: np.ndarray) -> Assessment:
         from resattn.plots.score_plots import draw_precision_recall

@@ -48,6 +48,7 @@ class Objective(Criterion):
     """A whole kind of target. Each one subclasses this, and so also implements `Criterion` and `Predictor`."""
 
     picture: ClassVar[str]  # the file stem of the picture that `evaluate` draws
+    calibrates_each_name: ClassVar[bool] = False  # then a rare one needs the predictions of all images
 
     def renumber(self, labels: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """Another set's labels as ours. `numbers` has our number for each of its names, or -1."""

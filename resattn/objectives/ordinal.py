@@ -53,6 +53,15 @@ class Ordinal(Classification):
     def caption(self, prediction: np.ndarray) -> str:
         return "{} ({:.1f})".format(*self.show(prediction, 1)[0])
 
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        ranks = predictions[:, 0].clip(0, len(self.names) - 1)
+        return np.abs(ranks - np.rint(ranks))
+
+    def for_each_name(self, predictions: np.ndarray) -> np.ndarray:
+        """A rank of 1.25 is three quarters of class 1 and a quarter of class 2."""
+        ranks = predictions.clip(0, len(self.names) - 1)
+        return np.maximum(1 - np.abs(ranks - np.arange(len(self.names))), 0)
+
     def kept(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return self.predict(logits)
 

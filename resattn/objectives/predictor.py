@@ -22,6 +22,7 @@ class Predictor(ABC):
     quantity: ClassVar[str]  # and its number
     is_ranked: ClassVar[bool] = True  # whether the order in which `show` lists them means something
     output_name: ClassVar[str]  # in an exported graph
+    has_uncertainty: ClassVar[bool] = False  # whether it implements `uncertainty`
 
     names: list[str]  # of the classes, tags or quantities
     loss: str
@@ -39,6 +40,15 @@ class Predictor(ABC):
         """A change of this size in a prediction is a large one."""
         return 1.0
 
+    @property
+    def offset(self) -> np.ndarray | float:
+        """What `predict` adds to the logits, once they are in that unit."""
+        return 0
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.quantity == "probability"
+
     @abstractmethod
     def predict(self, logits: np.ndarray) -> np.ndarray:
         """Probabilities, or values in the labels' own units: float64, [images, outputs]."""
@@ -50,6 +60,18 @@ class Predictor(ABC):
     @abstractmethod
     def show(self, prediction: np.ndarray, top: int) -> list[tuple[str, float]]:
         """One image's prediction as names and numbers, the most important first."""
+
+    def uncertainty(self, predictions: np.ndarray) -> np.ndarray:
+        """For each image, a number that is higher the nearer its prediction is to another answer."""
+        raise NotImplementedError
+
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        """For each image, its answer's lead over the next one. 0 where the outputs do not compete."""
+        return np.zeros(len(logits), np.float32)
+
+    def for_each_name(self, predictions: np.ndarray) -> np.ndarray:
+        """The same with a column for each of the names, as a student needs them."""
+        return predictions
 
     def caption(self, prediction: np.ndarray) -> str:
         name, probability = self.show(prediction, 1)[0]

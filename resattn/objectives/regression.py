@@ -41,8 +41,15 @@ class Regression(Objective):
     def unit(self) -> np.ndarray:
         return np.array(self.std)
 
+    @property
+    def offset(self) -> np.ndarray:
+        return np.array(self.mean)
+
+    def logits_from(self, other: Criterion, logits: np.ndarray) -> np.ndarray:
+        return self.targets(other.predict(logits))
+
     def targets(self, labels: np.ndarray) -> np.ndarray:
-        return ((labels - np.array(self.mean)) / self.unit).astype(np.float32)
+        return ((labels - self.offset) / self.unit).astype(np.float32)
 
     def losses_of(self, logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         return distance(self.loss, logits - targets).mean(axis=1)
@@ -55,13 +62,13 @@ class Regression(Objective):
         return Metric(name, side_by_side, name == "r2", summarize, ".6e" if is_tiny else ".6f")
 
     def predict(self, logits: np.ndarray) -> np.ndarray:
-        return logits * self.unit + self.mean
+        return logits * self.unit + self.offset
 
     def activation(self, logits: Tensor, constant: Callable[[str, np.ndarray], Tensor]) -> Tensor:
         import mxnet as mx
 
         scaled = mx.sym.broadcast_mul(logits, constant("target_std", self.unit[None]))
-        return mx.sym.broadcast_add(scaled, constant("target_mean", np.array([self.mean])), name=self.output_name)
+        return mx.sym.broadcast_add(scaled, constant("target_mean", self.offset[None]), name=self.output_name)
 
     def show(self, prediction: np.ndarray, top: int) -> list[tuple[str, float]]:
         return list(zip(self.names, prediction.tolist(), strict=True))

@@ -9,7 +9,6 @@ from mxnet.ndarray import NDArray
 from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.split import Split
-from resattn.data.targets.tags import UNKNOWN_TAG
 from resattn.data.to_ndarray import from_numpy
 from resattn.distributed.cluster import Cluster
 from resattn.loop.task import Progress, Tensors
@@ -48,7 +47,7 @@ def build_loss(
 ) -> TrainingLoss:
     """The loss that `--loss` names. The built-in ones are each objective's `losses_of`, in resattn/objectives/."""
     function = OwnLoss(part) if (part := config.own("loss")) else None
-    if function and objective.form.task == "multilabel" and np.any(split.labels == UNKNOWN_TAG):
+    if function and not objective.is_known(split.labels).all():
         raise EngineError(f"--loss {config.loss}: {config.data} has unknown tags, which only built-in losses skip")
     return TrainingLoss(objective, cluster, label_smoothing, loss_weights(config, objective, split), function)
 

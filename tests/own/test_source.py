@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from resattn.base.user_code.source import Source
+from resattn.base.user_code.source import SourceFiles
 from resattn.loop.run_code import RELEASED_SCRIPTS
 
 FILES = {
@@ -40,7 +40,7 @@ def source(file="mine.py", old="", new=""):
     assert old in FILES[file]
     for name, text in (FILES | {file: FILES[file].replace(old, new) if old else FILES[file] + new}).items():
         Path(name).write_text(text)
-    return Source(Path("mine.py"), "loss")
+    return SourceFiles(Path("mine.py"), "loss")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_look_up_by_name_may_reach_anything(lookup):
     def digest(value):
         Path("helpers.py").write_text(f"def far(): return {value}")
         Path("m.py").write_text(f"import helpers\nfrom helpers import far\ndef f(name): return {lookup}")
-        return Source(Path("m.py"), "f").digest
+        return SourceFiles(Path("m.py"), "f").digest
 
     assert digest(1) != digest(2)
 
@@ -96,4 +96,4 @@ def test_every_imported_neighbour_is_kept_and_no_other():
 
 
 def test_the_script_is_known_as_ours():
-    assert Source(ROOT / "train_cifar.py").digest in RELEASED_SCRIPTS
+    assert SourceFiles(ROOT / "train_cifar.py").digest in RELEASED_SCRIPTS

@@ -11,7 +11,7 @@ from PIL import Image
 from support import ROOT, TINY, encoded, log_of, photo, records, write_records
 
 import resattn
-from resattn.autofit.fit_request import Request
+from resattn.autofit.fit_request import FitRequest
 from resattn.data.dataset import open_dataset
 
 
@@ -138,7 +138,7 @@ def test_two_fits_never_share_a_folder():
     both, folders = threading.Barrier(2), []
 
     def claim():
-        with Request.of("photos", 0, 0, {}, 0).claim_folder() as given:
+        with FitRequest.of("photos", 0, 0, {}, 0).claim_folder() as given:
             folders.append(given["save_dir"])
             both.wait(30)
 
@@ -146,7 +146,7 @@ def test_two_fits_never_share_a_folder():
     claim()
     other.join()
     assert sorted(folders) == ["runs/photos", "runs/photos_2"]
-    with Request.of("photos", 0, 0, {"save_dir": "mine"}, 0).claim_folder():  # noqa: SIM117
+    with FitRequest.of("photos", 0, 0, {"save_dir": "mine"}, 0).claim_folder():  # noqa: SIM117
         with pytest.raises(resattn.EngineError, match="another fit is using"):
             resattn.fit("photos", save_dir="mine")
 

@@ -11,7 +11,7 @@ from typing import Any
 from resattn.base.user_code.used_code import EVERYTHING, bound_name, canonical, used_code
 
 
-class Source:
+class SourceFiles:
     """Of one function in the file or, without one, of the file as a script. Nothing is executed."""
 
     def __init__(self, path: Path, function: str = "") -> None:

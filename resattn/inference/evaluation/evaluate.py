@@ -30,7 +30,6 @@ from resattn.inference.evaluation.eval_data import (
 )
 from resattn.inference.evaluation.eval_sources import WHOLE, Reading
 from resattn.inference.evaluation.other_classes import OtherClasses, predict_other_classes
-from resattn.inference.predictions import has_uncertainty, uncertainty
 from resattn.inference.trained_model import TrainedModel
 from resattn.loop.metric_accumulator import MetricAccumulator, run_batches
 from resattn.loop.task import Progress, with_mirror
@@ -257,8 +256,8 @@ class _Outputs:
             own["losses"].append(losses.asnumpy())
             own["kept"].append(objective.kept(*arrays))
             own["headline"].append(self._headline.measure(arrays[:1], arrays[1:]))
-            if has_uncertainty(objective):
-                own["uncertainty"].append(uncertainty(objective, objective.predict(arrays[0])))
+            if objective.has_uncertainty:
+                own["uncertainty"].append(objective.uncertainty(objective.predict(arrays[0])))
             if model.detector:
                 own["unknown_scores"].append(model.detector.scores(outputs[-2].asnumpy(), outputs[-1].asnumpy()))
             cluster.note_progress()

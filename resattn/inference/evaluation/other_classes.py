@@ -51,7 +51,7 @@ def predict_other_classes(model: TrainedModel, cluster: Cluster, chosen: Chosen,
         logits, scores = model.logits_and_unknown_scores(images)
         for at, prediction in enumerate(objective.predict(logits)):
             name, value = objective.show(prediction, 1)[0]
-            confidence = value if objective.quantity == "probability" else None
+            confidence = value if objective.gives_probabilities else None
             own.append((name, confidence, None if scores is None else bool(scores[at] > 0)))
         cluster.note_progress()
     answers = [answer for message in cluster.gather(json.dumps(own).encode()) for answer in json.loads(message)]

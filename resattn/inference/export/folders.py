@@ -15,7 +15,7 @@ from resattn.net.graph.blocks import named_parameters
 
 
 @dataclass(frozen=True)
-class Folder:
+class ExportedFolder:
     """People publish these, so nothing that describes single training images may enter one."""
 
     files: dict[str, bytes]

@@ -7,7 +7,7 @@ from resattn.base.outputs import Name, check_outputs, remove_output, write_outpu
 from resattn.config.parsing import configure
 from resattn.config.resumed import own_script
 from resattn.config.train_config import Config
-from resattn.inference.export.folders import Folder
+from resattn.inference.export.folders import ExportedFolder
 from resattn.inference.export.options import FORMATS, Exported, ExportOptions
 from resattn.inference.export.to_mxnet import export_mxnet, mxnet_paths
 from resattn.inference.export.to_onnx import export_onnx, script_path
@@ -60,7 +60,7 @@ def export_recipe(name: str, folder: Path, format: str | None, options: ExportOp
     return _write_folder(folder, recipe_folder(name, configure(Config, name, {}), own_script(Path(name))), [name])
 
 
-def _write_folder(folder: Path, content: Folder, inputs: list[Name]) -> Exported:
+def _write_folder(folder: Path, content: ExportedFolder, inputs: list[Name]) -> Exported:
     """Other files in the folder stay. If one of ours cannot be replaced, none is."""
     files = {folder / name: each for name, each in content.files.items()}
     check_outputs("export", list(files), inputs)

@@ -9,7 +9,7 @@ from mxnet.gluon import HybridBlock
 
 from resattn.base.errors import EngineError
 from resattn.inference.export.folders import (
-    Folder,
+    ExportedFolder,
     config_file,
     first_convolution,
     rgb_transform,
@@ -23,7 +23,6 @@ from resattn.net.architecture import Architecture
 from resattn.net.graph.blocks import head_of, parameter_paths
 from resattn.net.weights.pretrained import under_their_names
 from resattn.objectives.objective import Objective
-from resattn.objectives.regression import Regression
 
 # Pieces of our names and of timm's, replaced in turn.
 _VIT_NAMES = (
@@ -40,7 +39,7 @@ _VIT_NAMES = (
 )
 
 
-def timm_folder(model: TrainedModel) -> Folder:
+def timm_folder(model: TrainedModel) -> ExportedFolder:
     spec, objective = model.spec, model.objective
     name = _timm_architecture(spec.architecture)
     net = model.build(mx.cpu())
@@ -68,7 +67,7 @@ def timm_folder(model: TrainedModel) -> Folder:
     config["resattn"] = {"task": objective.form.task, "classes": objective.names}
     if thresholds := objective.to_plain().get("thresholds"):
         config["resattn"]["thresholds"] = thresholds
-    return Folder({CONFIG: config_file("timm", config), SAFETENSORS: weights_file(arrays)})
+    return ExportedFolder({CONFIG: config_file("timm", config), SAFETENSORS: weights_file(arrays)})
 
 
 def _timm_architecture(architecture: Architecture) -> str:
@@ -91,9 +90,8 @@ def _timm_architecture(architecture: Architecture) -> str:
 def _fold_outputs(arrays: dict[str, np.ndarray], head: str, objective: Objective) -> None:
     """The head then gives logits that are divided by the temperature, or a regression's values in their own units."""
     scale = np.reshape(objective.unit / objective.temperature, -1)
-    offset = objective.mean if isinstance(objective, Regression) else 0
     arrays[f"{head}.weight"] = (arrays[f"{head}.weight"] * scale[:, None]).astype(np.float32)
-    arrays[f"{head}.bias"] = (arrays[f"{head}.bias"] * scale + offset).astype(np.float32)
+    arrays[f"{head}.bias"] = (arrays[f"{head}.bias"] * scale + objective.offset).astype(np.float32)
 
 
 def _preprocessing(spec: ModelSpec) -> dict[str, Any]:

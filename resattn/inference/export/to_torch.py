@@ -13,7 +13,7 @@ from resattn.base.user_code.part import SCRIPT
 from resattn.config.option import options_of
 from resattn.config.parsing import to_dict
 from resattn.config.train_config import Config
-from resattn.inference.export.folders import Folder, config_file, rgb_transform, rgb_weights, weights_file
+from resattn.inference.export.folders import ExportedFolder, config_file, rgb_transform, rgb_weights, weights_file
 from resattn.inference.trained_model import TrainedModel
 from resattn.model.exported_folder import CONFIG, SAFETENSORS, TORCH_MODELS
 from resattn.net.architecture import Architecture
@@ -38,7 +38,7 @@ _IMPLIED = {
 }
 
 
-def torch_folder(model: TrainedModel) -> Folder:
+def torch_folder(model: TrainedModel) -> ExportedFolder:
     """The head stays as it was trained, so that training can go on with the same loss."""
     architecture, transform = model.spec.architecture, model.spec.transform
     config = replace(model.spec, transform=rgb_transform(transform)).to_plain()
@@ -48,16 +48,18 @@ def torch_folder(model: TrainedModel) -> Folder:
     weights = {SAFETENSORS: weights_file(_with_torch_names(rgb_weights(model.build(mx.cpu()), transform)))}
     if lacking := _lacking(options, model.info.get(SCRIPT)):
         files = {_MODEL: _source(_MODEL), CONFIG: config_file("torch", config), **weights}
-        return Folder(files, outdated=(_TRAINER,), note=f"no {_TRAINER}, which would lack this run's {lacking}")
-    return Folder(_with_trainer(config, options) | weights, note=_note_on_splits(options))
+        return ExportedFolder(files, outdated=(_TRAINER,), note=f"no {_TRAINER}, which would lack this run's {lacking}")
+    return ExportedFolder(_with_trainer(config, options) | weights, note=_note_on_splits(options))
 
 
-def recipe_folder(name: str, config: Config, script: str | None) -> Folder:
+def recipe_folder(name: str, config: Config, script: str | None) -> ExportedFolder:
     """Without weights. train.py takes the classes and the size from its data. `script` is as for `_lacking`."""
     arguments = _arguments_of_build(Architecture(config.model, 0, options=config.net_options))
     if lacking := _lacking(to_dict(config), script):
         raise EngineError(f"{name}: the exported {_TRAINER} lacks {lacking}; export a config without these")
-    return Folder(_with_trainer({"architecture": arguments}, to_dict(config)), note=_note_on_splits(to_dict(config)))
+    return ExportedFolder(
+        _with_trainer({"architecture": arguments}, to_dict(config)), note=_note_on_splits(to_dict(config))
+    )
 
 
 def _with_trainer(config: dict[str, Any], options: Mapping[str, Any]) -> dict[str, bytes]:

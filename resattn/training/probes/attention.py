@@ -43,7 +43,7 @@ class AttentionProbe:
 
     def __init__(self, maps: np.ndarray, objective: Criterion, seed: int) -> None:
         self._maps, self._objective, self._seed = maps, objective, seed
-        self._gives_values = objective.quantity == "value"
+        self._gives_values = not objective.gives_probabilities
         self._mean = maps.mean(axis=1).mean(axis=0)
         maps -= self._mean
         variance = np.einsum("npc,npc->nc", maps, maps).mean(axis=0) / maps.shape[1]

@@ -9,18 +9,18 @@ from resattn.data.split import Split
 from resattn.net.attention_head import WithAttentionHead, blend, without_attention_head
 from resattn.training.probes.attention import AttentionWeights
 from resattn.training.probes.features import Features
-from resattn.training.probes.linear import Head, dense_head
+from resattn.training.probes.linear import LinearHead, dense_head
 
 
 @dataclass(frozen=True)
 class FrozenHeads:
-    linear: Head
+    linear: LinearHead
     attention: AttentionWeights | None = None
 
     @staticmethod
     def of(net: Block) -> "FrozenHeads":
         arrays = [parameter.data().asnumpy().astype(np.float32) for parameter in _attention_parameters(net)]
-        return FrozenHeads(Head.of(without_attention_head(net)), AttentionWeights(*arrays) if arrays else None)
+        return FrozenHeads(LinearHead.of(without_attention_head(net)), AttentionWeights(*arrays) if arrays else None)
 
     def copy_into(self, net: Block) -> None:
         pairs = list(zip(dense_head(without_attention_head(net)), vars(self.linear).values(), strict=False))

@@ -19,14 +19,14 @@ _ROUGH = {"maxiter": 25, "ftol": 1e-4, "gtol": 1e-4, "maxcor": 5}  # enough to t
 
 
 @dataclass(frozen=True)
-class Head:
+class LinearHead:
     weight: np.ndarray  # [outputs, features]
     bias: np.ndarray
 
     @staticmethod
-    def of(net: Block) -> "Head":
+    def of(net: Block) -> "LinearHead":
         weight, *bias = (parameter.data().asnumpy() for parameter in dense_head(net))
-        return Head(weight, bias[0] if bias else np.zeros(len(weight), np.float32))
+        return LinearHead(weight, bias[0] if bias else np.zeros(len(weight), np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return (features @ self.weight.T + self.bias).astype(np.float32)
@@ -46,7 +46,7 @@ class Probe:
             self._points = np.column_stack([centred @ self._axes, np.full(len(centred), has_bias, np.float32)])
         self._solution = np.zeros((self._points.shape[1], objective.outputs))
 
-    def fit(self, penalty: float, rough: bool = False, title: str = "probe") -> Head:
+    def fit(self, penalty: float, rough: bool = False, title: str = "probe") -> LinearHead:
         """It starts from the last solution, so a path of falling penalties is quick. `title` is for its progress."""
         penalties = np.append(np.full(len(self._variances), penalty), 1e-7)[:, None]
         curvature = _CURVATURE / max(self._objective.outputs, 2)
@@ -64,7 +64,9 @@ class Probe:
             found = minimize(cost, (self._solution / stretch).ravel(), jac=True, method="L-BFGS-B", options=limits)
             self._solution = found.x.reshape(self._solution.shape) * stretch
             weight = (self._axes @ self._solution[:-1]).T
-            return Head(weight.astype(np.float32), (self._solution[-1] - weight @ self._centre).astype(np.float32))
+            return LinearHead(
+                weight.astype(np.float32), (self._solution[-1] - weight @ self._centre).astype(np.float32)
+            )
 
     def _loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean over the images, and its gradient by the weights."""

@@ -32,7 +32,7 @@ _NAMES = {"static": "int8 static", "weights": "int8 weights"}
 
 
 @dataclass(frozen=True)
-class Variant:
+class MeasuredModel:
     name: str
     proto: ModelProto
     seconds: float  # for one image on one thread
@@ -41,8 +41,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Quantized:
-    before: Variant
-    after: Variant
+    before: MeasuredModel
+    after: MeasuredModel
     notes: list[str]
 
     def report(self, other_bytes: int) -> str:
@@ -72,8 +72,8 @@ def quantize(model: TrainedModel, proto: ModelProto, options: ExportOptions, pat
     if model.detector and len(images := _training_images(model, options.data)) > 1:
         match_threshold(proto, quantized, list(_batches(images)))
     evaluation = _evaluate(model, quantized, options.data) if baseline else None
-    before = Variant("float32", proto, _latency(model, proto), baseline)
-    after = Variant(_NAMES[method], quantized, _latency(model, quantized), evaluation)
+    before = MeasuredModel("float32", proto, _latency(model, proto), baseline)
+    after = MeasuredModel(_NAMES[method], quantized, _latency(model, quantized), evaluation)
     if baseline and evaluation:
         limit = DEFAULT_MAX_DROP if options.max_drop is None else options.max_drop
         if not (drop := _drop(baseline, evaluation)) <= limit + 1e-6:
