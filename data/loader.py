@@ -14,10 +14,11 @@ from nvidia.dali import Pipeline, fn, pipeline_def, types
 
 from resattn.base.errors import DataError
 from resattn.data.decode_errors import is_decoding_error, undecodable
-from resattn.data.pipeline import Augmentation, EvalTransform, ImagePipeline, Node
+from resattn.data.pipeline import Augmentation, ImagePipeline, Node
 from resattn.data.sampling import draw_epoch, is_clustered, shard
 from resattn.data.split import Split
 from resattn.data.to_ndarray import from_dali
+from resattn.data.transform import EvalTransform
 
 # Puts encoded images into the graph, each with an id: its record's float32 values or its int64 position.
 Feed = Callable[[], tuple[Node, Node]]

@@ -2,44 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali import math as dali_math
 
 from resattn.data.own_augment import OwnAugment
+from resattn.data.transform import EvalTransform
 
 Node = Any  # a DALI DataNode
 GREY = 128  # fills whatever a shift, rotation or erasure uncovers
 _INTERPOLATIONS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _RESIZE_MODES = {"center": "not_smaller", "squash": "stretch", "border": "not_larger"}
-
-
-@dataclass(frozen=True)
-class EvalTransform:
-    """The resize, crop and normalisation for validation and inference."""
-
-    size: tuple[int, int]  # height and width
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    photo: bool = False
-    crop_ratio: float = 1.0  # of the shorter side, in a photo's centre crop
-    interpolation: str = ""  # bilinear or bicubic; unless given, bilinear for photos and bicubic for small images
-    bgr: bool = False  # the net sees blue first; `mean` and `std` are in the order that it sees
-    # As in timm, the image is resized to size / crop_ratio and then cropped. "center" covers that box, "squash"
-    # stretches to it, and "border" fits inside it and is padded with the rounded mean.
-    crop_mode: str = "center"
-
-    def at_size(self, side: int) -> "EvalTransform":
-        """The same with another shorter side."""
-        height, width = (round(old * side / min(self.size)) for old in self.size)
-        return replace(self, size=(height, width))
-
-    @property
-    def shows_whole_image(self) -> bool:
-        return self.crop_mode != "center" and self.crop_ratio == 1
 
 
 @dataclass(frozen=True)
@@ -105,8 +80,7 @@ class ImagePipeline:
 
     @property
     def _interpolation(self) -> types.DALIInterpType:
-        # Cubic keeps the contrast of a small image's few pixels.
-        return _INTERPOLATIONS[self.transform.interpolation or ("bilinear" if self.transform.photo else "bicubic")]
+        return _INTERPOLATIONS[self.transform.resize_filter]
 
     def _resize_to_input(self, images: Node) -> Node:
         if self.stored_size == self.transform.size and self.transform.crop_ratio == 1:
@@ -122,7 +96,7 @@ class ImagePipeline:
         if self.transform.crop_mode != "border":  # this computes only the pixels that it keeps
             return fn.resize_crop_mirror(images, crop=self.transform.size, **options)
         images = fn.resize(images, **options)
-        fill = [float(min(max(round(mean), 0), 255)) for mean in self.transform.mean]
+        fill = list(map(float, self.transform.border_fill))
         return fn.crop(images, crop=self.transform.size, out_of_bounds_policy="pad", fill_values=fill)
 
     def _shift(self, images: Node, pixels: int, fill: str) -> Node:
@@ -201,9 +175,3 @@ def _erase(images: Node, probability: float) -> Node:
     shape = dali_math.sqrt(fn.stack(area * aspect, area / aspect))
     anchor = (1 - shape) * fn.random.uniform(range=(0, 1), shape=[2])
     return fn.erase(images, anchor=anchor, shape=shape, axis_names="HW", normalized=True, fill_value=GREY)
-
-
-def to_pictures(images: np.ndarray, transform: EvalTransform) -> np.ndarray:
-    """Normalised images, channels first, as 8-bit RGB."""
-    pixels = np.clip(np.rint(images.transpose(0, 2, 3, 1) * transform.std + transform.mean), 0, 255).astype(np.uint8)
-    return pixels[..., ::-1] if transform.bgr else pixels

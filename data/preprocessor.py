@@ -11,8 +11,9 @@ from nvidia.dali import fn, pipeline_def, types
 from resattn.base.errors import DataError
 from resattn.data.decode_errors import is_decoding_error
 from resattn.data.images import StoredImage
-from resattn.data.pipeline import EvalTransform, ImagePipeline, Node
+from resattn.data.pipeline import ImagePipeline, Node
 from resattn.data.to_ndarray import from_dali
+from resattn.data.transform import EvalTransform
 
 
 class Preprocessor:
@@ -43,7 +44,7 @@ class _Pipeline:
     """
 
     def __init__(self, transform: EvalTransform, batch_size: int, device: mx.Context) -> None:
-        self._device, self._gpu, self._bgr = device, device.device_type == "gpu", transform.bgr
+        self._device, self._gpu, self._channels = device, device.device_type == "gpu", transform.channels
         self._arrays = arrays = list[np.ndarray]()
         graph = ImagePipeline(transform, gpu=self._gpu)
 
@@ -79,4 +80,4 @@ class _Pipeline:
     def _as_array(self, image: StoredImage) -> np.ndarray:
         if self._gpu:
             return np.frombuffer(image.encoded(), np.uint8)
-        return np.ascontiguousarray(image.pixels()[..., ::-1]) if self._bgr else image.pixels()
+        return np.ascontiguousarray(image.pixels()[..., self._channels])

@@ -11,9 +11,9 @@ from mxnet.ndarray import NDArray
 from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
-from resattn.data.pipeline import EvalTransform
 from resattn.data.sampling import shard
 from resattn.data.split import Split
+from resattn.data.transform import EvalTransform
 from resattn.data.unlabelled import ConcatSplit
 from resattn.distributed.cluster import Cluster
 from resattn.inference.trained_model import TrainedModel

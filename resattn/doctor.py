@@ -117,8 +117,8 @@ def _probe_batch() -> str:
     from PIL import Image
 
     from resattn.data.images import StoredImage
-    from resattn.data.pipeline import EvalTransform
     from resattn.data.preprocessor import Preprocessor
+    from resattn.data.transform import EvalTransform
     from resattn.distributed.startup import choose_device
 
     image, device = StoredImage(Image.new("RGB", (16, 16), (200, 100, 50))), choose_device("auto")

@@ -11,14 +11,15 @@ from resattn.config.parsing import parse_flags
 from resattn.config.settings import Settings
 from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.loader import DaliLoader
-from resattn.data.pipeline import Augmentation, EvalTransform
+from resattn.data.pipeline import Augmentation
+from resattn.data.targets.registry import FORMS
+from resattn.data.transform import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
 from resattn.loop.events import Callback, Report
 from resattn.loop.run import Result, train_task
 from resattn.loop.task import Batch, Progress, Task
 from resattn.objectives.metric import Metric
-from resattn.objectives.registry import FORMS
 from resattn.training.initial_weights import start_from
 from resattn.training.loaders import make_loader
 

@@ -10,7 +10,7 @@ import yaml
 from support import ROOT, records
 
 from resattn.data.dataset import open_dataset
-from resattn.objectives.registry import FORMS
+from resattn.data.targets.registry import FORMS
 
 
 def test_a_run_stored_in_format_1_resumes_and_evaluates(cli):

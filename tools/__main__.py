@@ -24,7 +24,7 @@ VERBS = {
     "masks": "draw a model's attention masks",
     "explain": "draw where in an image a model found its answer",
     "report": "write a page about a run, with its worst mistakes",
-    "export": "write a model as ONNX, safetensors, or MXNet's symbol and params",
+    "export": "write a model for ONNX, timm, PyTorch, safetensors or MXNet",
     "tune": "search for good options, or run a grid of variants and seeds",
     "launch": "run a command on several workers or hosts",
     "doctor": "check this machine and installation",

@@ -10,8 +10,8 @@ from resattn.config.arguments import Parser
 from resattn.data.inspection import Findings, RecordRef, inspect_records, labels_conflict
 from resattn.data.records.record_files import find_records
 from resattn.data.records.recordio import rebuild_index
+from resattn.data.targets.registry import FORMS
 from resattn.launch.protocol import REFUSED
-from resattn.objectives.registry import FORMS
 from resattn.plots.tables import as_text
 
 _LISTED = 20

@@ -36,7 +36,8 @@ def main(argv: list[str]) -> None:
     from resattn.distributed.startup import open_cluster
     from resattn.inference.evaluation.eval_data import refuse_outputs_in_source
     from resattn.inference.evaluation.eval_sources import Reading
-    from resattn.inference.evaluation.evaluate import evaluate, picture_paths
+    from resattn.inference.evaluation.evaluate import evaluate
+    from resattn.inference.evaluation.result import picture_paths
 
     with open_cluster(Settings(device=args.device)) as cluster:
         model = api.load(args.run, args.device, args.bfloat16)

@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
     check_format(args.output)
     check_outputs("explain", [args.output], args.images)
     model = api.load(args.run, args.device)
-    from resattn.data.pipeline import to_pictures
+    from resattn.data.transform import to_pictures
     from resattn.inference.explain.heat_maps import Explainer
     from resattn.inference.image_files import ImageFiles
 

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     model = api.load(args.run, args.device)
     import mxnet as mx
 
-    from resattn.data.pipeline import to_pictures
+    from resattn.data.transform import to_pictures
     from resattn.inference.explain.attention_maps import attention_maps
     from resattn.inference.image_files import ImageFiles
     from resattn.plots.pictures import draw_masks

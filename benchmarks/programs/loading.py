@@ -8,7 +8,8 @@ import mxnet as mx
 
 from resattn.data.dataset import open_dataset
 from resattn.data.loader import DaliLoader
-from resattn.data.pipeline import GREY, Augmentation, EvalTransform
+from resattn.data.pipeline import GREY, Augmentation
+from resattn.data.transform import EvalTransform
 from resattn.net.entry import IMAGENET_MEAN, IMAGENET_STD
 
 Batches = Iterator[tuple[mx.nd.NDArray, object]]

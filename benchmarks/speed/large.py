@@ -55,7 +55,8 @@ def _require_every_image_once(prefix: str) -> None:
 
     from resattn.data.dataset import open_dataset
     from resattn.data.loader import DaliLoader
-    from resattn.data.pipeline import Augmentation, EvalTransform
+    from resattn.data.pipeline import Augmentation
+    from resattn.data.transform import EvalTransform
 
     split, transform = open_dataset(prefix).split("train"), EvalTransform((16, 16), (0, 0, 0), (1, 1, 1))
     loaders = [DaliLoader(transform, 16, mx.cpu(), rank=rank, size=2) for rank in (0, 1)]

@@ -20,9 +20,9 @@ from resattn.config.settings import needs_training_steps
 from resattn.config.train_config import Config
 from resattn.data.packing.pack import PackOptions
 from resattn.data.records.record_files import has_records
+from resattn.data.targets.registry import FORMS
 from resattn.loop.run_folder import RUNS
 from resattn.model.checkpoint import list_checkpoints
-from resattn.objectives.registry import FORMS
 
 _LARGEST_STORED_SIDE = 384  # the shorter one: room for any backbone's input, and quick to decode
 

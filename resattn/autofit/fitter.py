@@ -18,9 +18,9 @@ from resattn.config.parsing import configure
 from resattn.config.train_config import Config
 from resattn.data.inspection import inspect_records
 from resattn.data.packing.pack import pack
+from resattn.data.targets.registry import FORMS
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
-from resattn.objectives.registry import FORMS
 from resattn.training.run_data import open_data
 
 

@@ -25,8 +25,9 @@ from resattn.config.option import (
     option,
 )
 from resattn.config.settings import Clash, Settings
+from resattn.data.targets.registry import FORMS
 from resattn.net import registry
-from resattn.objectives.registry import FORMS, LOSSES, METRICS, OBJECTIVES
+from resattn.objectives.registry import LOSSES, METRICS, OBJECTIVES
 
 if TYPE_CHECKING:
     TaskName = str

@@ -19,6 +19,7 @@ from resattn.config.yaml_file import read_pairs
 from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.records.record_files import find_records
 from resattn.data.splits.held_out_file import held_out_file
+from resattn.data.targets.registry import FORMS
 from resattn.launch.leftovers import end_with_parent
 from resattn.loop.run_code import INSTALLED_SCRIPT, RunCode, digest_of_graph
 from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
@@ -26,7 +27,6 @@ from resattn.model.held_out import as_trained
 from resattn.model.metrics_file import METRICS
 from resattn.model.spec import ModelSpec
 from resattn.net.graph.stored import dump_graph
-from resattn.objectives.registry import FORMS
 
 OPTIONS_FILE = "trial.yaml"
 

@@ -19,9 +19,9 @@ from resattn.base.temporary import temporary_folder
 from resattn.curves.history import read_history
 from resattn.curves.learning_curves import choose_panels, draw_curves
 from resattn.data.images import SMALL_SIDE, encode
-from resattn.data.pipeline import to_pictures
+from resattn.data.transform import to_pictures
 from resattn.inference.evaluation.coverage import Coverage
-from resattn.inference.evaluation.evaluate import Evaluation
+from resattn.inference.evaluation.result import Evaluation
 from resattn.inference.explain.heat_maps import Explainer
 from resattn.inference.trained_model import TrainedModel, run_of
 from resattn.model.metrics_file import METRICS

@@ -9,10 +9,11 @@ import numpy as np
 
 from resattn.base.errors import EngineError
 from resattn.config.option import UNKNOWN_FRACTION, Factor, Option, PositiveInt
-from resattn.data.pipeline import to_pictures
+from resattn.data.transform import to_pictures
 from resattn.distributed.cluster import Cluster
 from resattn.inference.evaluation.eval_sources import Reading
-from resattn.inference.evaluation.evaluate import Evaluation, evaluate
+from resattn.inference.evaluation.evaluate import evaluate
+from resattn.inference.evaluation.result import Evaluation
 from resattn.inference.explain.heat_maps import Explainer
 from resattn.inference.export.options import ExportOptions
 from resattn.inference.image_files import AnyImage, ImageFiles, as_many

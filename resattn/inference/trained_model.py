@@ -17,8 +17,8 @@ from resattn.base.checkpoint_files import IMAGES, INFO, WEIGHTS
 from resattn.base.errors import EngineError, NetError
 from resattn.base.spelling import suggestion
 from resattn.data.images import Storage, StoredImage
-from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
+from resattn.data.transform import EvalTransform
 from resattn.inference.image_files import AnyImage, stored
 from resattn.loop.state_dict import load_parameters
 from resattn.loop.task import Batch, Network, forward, infer

@@ -13,8 +13,8 @@ from resattn.data.dataset import HELD_OUT, HELD_OUT_FRACTION, Dataset, open_data
 from resattn.data.split import Split
 from resattn.data.splits.drawing import hold_out_by_position
 from resattn.data.splits.seen import SeenImages
+from resattn.data.targets.registry import FORMS
 from resattn.model.checkpoint import Checkpoint, find_checkpoint, pack_arrays, read_checkpoint, unpack_arrays
-from resattn.objectives.registry import FORMS
 
 # As a checkpoint's `identity` names the splits' fingerprints.
 TRAINING_DATA, VALIDATION_DATA = "the training data (--data)", "the validation data (--data)"

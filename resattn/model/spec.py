@@ -6,7 +6,7 @@ from typing import Any
 from resattn.base.checkpoint_files import GRAPH
 from resattn.base.errors import EngineError
 from resattn.data.images import Storage
-from resattn.data.pipeline import EvalTransform
+from resattn.data.transform import EvalTransform
 from resattn.model.checkpoint import Checkpoint
 from resattn.net.architecture import Architecture
 from resattn.objectives.objective import Objective

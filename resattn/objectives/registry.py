@@ -12,7 +12,6 @@ from resattn.objectives.regression import Regression
 # Of those that share a form, `--loss` picks one, and the first is the default.
 OBJECTIVES: list[type[Objective]] = [Classification, Ordinal, Multilabel, Regression]
 
-FORMS = {kind.form.task: kind.form for kind in OBJECTIVES}
 LOSSES = tuple(dict.fromkeys(name for kind in OBJECTIVES for name in kind.losses))
 METRICS = tuple(dict.fromkeys(name for kind in OBJECTIVES for name in kind.metric_names))
 LOSS_OPTIONS = tuple(dict.fromkeys(name for kind in OBJECTIVES for name in kind.options))

@@ -7,9 +7,9 @@ import numpy as np
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.data.loader import DaliLoader
-from resattn.data.pipeline import EvalTransform
 from resattn.data.split import Split
 from resattn.data.to_ndarray import from_numpy
+from resattn.data.transform import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.loop.task import Batch
 

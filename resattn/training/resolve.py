@@ -13,7 +13,7 @@ from resattn.config.option import flag_of
 from resattn.config.parsing import with_proposals
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
-from resattn.data.pipeline import EvalTransform
+from resattn.data.transform import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.loop.global_batch import StoredBatch
 from resattn.loop.run_folder import resumed_checkpoint

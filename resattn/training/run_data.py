@@ -19,6 +19,7 @@ from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.held_out_file import read_held_out
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
+from resattn.data.targets.registry import FORMS
 from resattn.data.unlabelled import pack_unlabelled
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.hashing import hashed
@@ -26,7 +27,6 @@ from resattn.loop.run_folder import resumed_checkpoint
 from resattn.model.checkpoint import Checkpoint, DamagedError, find_checkpoint, list_checkpoints, read_checkpoint
 from resattn.model.exported_folder import read_source, seen_by_export
 from resattn.model.held_out import TRAINING_DATA, as_trained, seen_by
-from resattn.objectives.registry import FORMS
 from resattn.training.origin import is_weights_file
 
 

@@ -10,10 +10,11 @@ from resattn.base.errors import EngineError
 from resattn.config.train_config import Config
 from resattn.data.dataset import Dataset
 from resattn.data.loader import DaliLoader
-from resattn.data.pipeline import Augmentation, to_pictures
+from resattn.data.pipeline import Augmentation
 from resattn.data.sampling import class_weights, with_label_noise
 from resattn.data.split import Split
 from resattn.data.to_ndarray import from_numpy
+from resattn.data.transform import to_pictures
 from resattn.loop.task import Batch
 from resattn.objectives.criterion import Criterion
 from resattn.training.mixup import Mixup

@@ -14,7 +14,8 @@ from support import photo as make_photo
 from resattn.config.settings import Settings
 from resattn.data.dataset import open_dataset
 from resattn.data.loader import DaliLoader
-from resattn.data.pipeline import Augmentation, EvalTransform
+from resattn.data.pipeline import Augmentation
+from resattn.data.transform import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.net.architecture import Architecture
 from resattn.net.compile import compile_net

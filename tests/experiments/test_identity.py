@@ -18,8 +18,8 @@ from support import ROOT, records, write_shapes
 
 import resattn
 from resattn.data.dataset import open_dataset
+from resattn.data.targets.registry import FORMS
 from resattn.library import Batch, Cluster, EngineError, Metric, Settings, Task, fit
-from resattn.objectives.registry import FORMS
 
 NET = """
 from mxnet.gluon import nn

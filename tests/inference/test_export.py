@@ -16,8 +16,8 @@ from support import TINY, photo, save_photos
 
 import resattn
 from resattn.data.images import Storage, prepare
-from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
+from resattn.data.transform import EvalTransform
 from resattn.inference.export.onnx.checks import difference_in_pixels
 from resattn.inference.export.onnx.conversion import to_onnx
 from resattn.inference.export.onnx.preprocessing import preprocessor

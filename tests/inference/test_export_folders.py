@@ -17,7 +17,7 @@ import resattn
 from resattn.base.checkpoint_files import INFO, WEIGHTS
 from resattn.base.outputs import write_output
 from resattn.data.images import Storage
-from resattn.data.pipeline import EvalTransform
+from resattn.data.transform import EvalTransform
 from resattn.loop.state_dict import dump_parameters
 from resattn.model.checkpoint import Checkpoint
 from resattn.model.exported_folder import seen_by_export

@@ -13,7 +13,7 @@ from support import PLAIN, TINY, outcome, records
 
 import resattn
 from resattn.data.targets.form import Column, TargetError
-from resattn.objectives.registry import FORMS
+from resattn.data.targets.registry import FORMS
 
 COLOURS = ["blue", "green", "red"]
 LEVELS = np.random.default_rng(0).uniform(0, 1, (120, 3))  # of red, green and blue

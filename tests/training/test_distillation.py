@@ -15,7 +15,7 @@ from support import LEARN, TINY, TRAIN, execute, launcher, log_of, outcome, reco
 import resattn
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
-from resattn.data.pipeline import to_pictures
+from resattn.data.transform import to_pictures
 from resattn.distillation import with_teacher
 from resattn.distributed.cluster import Cluster
 from resattn.tools.__main__ import run

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from resattn.inference.evaluation.evaluate import Evaluation
+from resattn.inference.evaluation.result import Evaluation
 from resattn.objectives.score import Score, score_of_rows
 from resattn.plots.canvas import COLOURS, new_figure, save, styled
 

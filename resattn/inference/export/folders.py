@@ -1,7 +1,7 @@
 """What the folders for timm and for PyTorch have in common."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,7 @@ from mxnet.gluon import Block
 from safetensors.numpy import save
 
 from resattn.base.outputs import mark
-from resattn.data.pipeline import EvalTransform
-from resattn.inference.export.graph import interpolation_of
+from resattn.data.transform import EvalTransform
 from resattn.net.graph.blocks import named_parameters
 
 
@@ -30,13 +29,6 @@ def rgb_weights(net: Block, transform: EvalTransform) -> dict[str, np.ndarray]:
         first = first_convolution(arrays)
         arrays[first] = arrays[first][:, ::-1]
     return arrays
-
-
-def rgb_transform(transform: EvalTransform) -> EvalTransform:
-    """The transform that goes with `rgb_weights`."""
-    order = slice(None, None, -1 if transform.bgr else 1)
-    mean, std = transform.mean[order], transform.std[order]
-    return replace(transform, mean=mean, std=std, bgr=False, interpolation=interpolation_of(transform))
 
 
 def first_convolution(arrays: dict[str, np.ndarray]) -> str:

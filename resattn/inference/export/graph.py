@@ -8,7 +8,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.gluon import HybridBlock
 
-from resattn.data.pipeline import EvalTransform
+from resattn.data.transform import EvalTransform
 from resattn.inference.trained_model import TrainedModel
 from resattn.net.graph.nodes import INPUT, Graph
 
@@ -49,20 +49,10 @@ def metadata(model: TrainedModel) -> dict[str, Any]:
 
 
 def plain_transform(transform: EvalTransform) -> dict[str, Any]:
-    plain = asdict(replace(transform, interpolation=interpolation_of(transform)))
-    return plain | {"fill": border_fill(transform)} if transform.crop_mode == "border" else plain
+    plain = asdict(replace(transform, interpolation=transform.resize_filter))
+    return plain | {"fill": transform.in_rgb().border_fill} if transform.crop_mode == "border" else plain
 
 
 def metadata_as_text(entries: dict[str, Any]) -> dict[str, str]:
     texts = {name: json.dumps(value, ensure_ascii=False) for name, value in entries.items()}
     return {name: text.encode(errors="backslashreplace").decode() for name, text in texts.items()}
-
-
-def interpolation_of(transform: EvalTransform) -> str:
-    return transform.interpolation or ("bilinear" if transform.photo else "bicubic")
-
-
-def border_fill(transform: EvalTransform) -> tuple[int, ...]:
-    """The RGB colour around an image in the crop mode "border"."""
-    fill = tuple(min(max(round(mean), 0), 255) for mean in transform.mean)
-    return fill[::-1] if transform.bgr else fill

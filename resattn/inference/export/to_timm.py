@@ -12,7 +12,6 @@ from resattn.inference.export.folders import (
     ExportedFolder,
     config_file,
     first_convolution,
-    rgb_transform,
     rgb_weights,
     weights_file,
 )
@@ -95,7 +94,7 @@ def _fold_outputs(arrays: dict[str, np.ndarray], head: str, objective: Objective
 
 
 def _preprocessing(spec: ModelSpec) -> dict[str, Any]:
-    transform = rgb_transform(spec.transform)
+    transform = spec.transform.in_rgb()
     side, crop_pct = min(transform.size), transform.crop_ratio
     if math.floor(side / crop_pct) != (resized := round(side / crop_pct)):  # timm rounds down, and we to the nearest
         crop_pct = side / (resized + 0.01)

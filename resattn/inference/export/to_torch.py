@@ -13,7 +13,7 @@ from resattn.base.user_code.part import SCRIPT
 from resattn.config.option import options_of
 from resattn.config.parsing import to_dict
 from resattn.config.train_config import Config
-from resattn.inference.export.folders import ExportedFolder, config_file, rgb_transform, rgb_weights, weights_file
+from resattn.inference.export.folders import ExportedFolder, config_file, rgb_weights, weights_file
 from resattn.inference.trained_model import TrainedModel
 from resattn.model.exported_folder import CONFIG, SAFETENSORS, TORCH_MODELS
 from resattn.net.architecture import Architecture
@@ -41,7 +41,7 @@ _IMPLIED = {
 def torch_folder(model: TrainedModel) -> ExportedFolder:
     """The head stays as it was trained, so that training can go on with the same loss."""
     architecture, transform = model.spec.architecture, model.spec.transform
-    config = replace(model.spec, transform=rgb_transform(transform)).to_plain()
+    config = replace(model.spec, transform=transform.in_rgb()).to_plain()
     config["architecture"] = _arguments_of_build(architecture) | {"outputs": architecture.outputs}
     resolved = {"task": model.objective.form.task, "form": "imagenet" if architecture.photo else "cifar"}
     options = to_dict(Config()) | model.info["options"] | resolved

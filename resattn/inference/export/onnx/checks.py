@@ -11,8 +11,8 @@ import onnxruntime
 from mxnet.gluon import HybridBlock
 
 from resattn.data.images import Storage
-from resattn.data.pipeline import EvalTransform
 from resattn.data.preprocessor import Preprocessor
+from resattn.data.transform import EvalTransform
 from resattn.inference.export.graph import LOGITS
 from resattn.inference.export.onnx.preprocessing import IMAGE
 from resattn.inference.image_files import stored
@@ -33,7 +33,7 @@ def difference_in_logits(model: TrainedModel, net: HybridBlock, proto: Any) -> f
         coarse = mx.nd.array(np.random.default_rng(count).uniform(0, 255, (count, 3, 4, 4)))
         images = mx.nd.contrib.BilinearResize2D(coarse, height=transform.size[0], width=transform.size[1]).asnumpy()
         mean, std = _normalisation(transform)
-        expected = infer(net, mx.nd.array((_in_order_of(transform, images) - mean) / std))
+        expected = infer(net, mx.nd.array((images[:, transform.channels] - mean) / std))
         outputs, *_, logits = run(images)
         activated = objective.predict(logits)
         differences += [
@@ -50,7 +50,7 @@ def difference_in_pixels(transform: EvalTransform, storage: Storage, preprocessi
     mean, std = _normalisation(transform)
     session = _session(preprocessing)
     found = np.concatenate([session.run(None, {IMAGE: image})[0] for image in images])
-    return float(np.abs(_in_order_of(transform, found) - np.rint(normalised.asnumpy() * std + mean)).max())
+    return float(np.abs(found[:, transform.channels] - np.rint(normalised.asnumpy() * std + mean)).max())
 
 
 @contextmanager
@@ -73,15 +73,11 @@ def logits_session(proto: onnx.ModelProto, threads: int = 0) -> Callable[[np.nda
 def to_pixels(images: np.ndarray, transform: EvalTransform) -> np.ndarray:
     """The exported model's input, from a normalised batch."""
     mean, std = _normalisation(transform)
-    return np.ascontiguousarray(_in_order_of(transform, images * std + mean), np.float32)
+    return np.ascontiguousarray((images * std + mean)[:, transform.channels], np.float32)
 
 
 def _normalisation(transform: EvalTransform) -> tuple[np.ndarray, np.ndarray]:
     return np.reshape(transform.mean, (3, 1, 1)), np.reshape(transform.std, (3, 1, 1))
-
-
-def _in_order_of(transform: EvalTransform, rgb: np.ndarray) -> np.ndarray:
-    return rgb[:, ::-1] if transform.bgr else rgb
 
 
 def _session(proto: Any, threads: int = 0) -> Any:

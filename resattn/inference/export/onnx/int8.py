@@ -15,7 +15,8 @@ from tabulate import tabulate
 from resattn.base.errors import DataError, EngineError
 from resattn.data.dataset import open_dataset
 from resattn.distributed.cluster import Cluster
-from resattn.inference.evaluation.evaluate import Evaluation, evaluate
+from resattn.inference.evaluation.evaluate import evaluate
+from resattn.inference.evaluation.result import Evaluation
 from resattn.inference.export.onnx.checks import logits_session, to_pixels
 from resattn.inference.export.onnx.ood import match_threshold
 from resattn.inference.export.onnx.quantization import fold_constants, quantize_static, quantize_weights

@@ -10,8 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from resattn.data.images import Storage
-from resattn.data.pipeline import EvalTransform
-from resattn.inference.export.graph import border_fill, interpolation_of
+from resattn.data.transform import EvalTransform
 from resattn.net.graph.nodes import INPUT
 
 IMAGE = "image"
@@ -89,13 +88,13 @@ def _resize_and_crop(op: _Operators, image: str, transform: EvalTransform) -> st
     start = op("Mul", op("Sign", margin), op.rounded(op("Abs", margin)))
     step = op("Div", (1, 1), scale)
     edge = op("Add", op("Div", sides, 2), op("Mul", op("Sub", start, op("Div", scaled, 2)), step))
-    image = _resample(op, image, edge, step, transform.size, interpolation_of(transform) == "bicubic", like_dali=True)
+    image = _resample(op, image, edge, step, transform.size, transform.resize_filter == "bicubic", like_dali=True)
     if transform.crop_mode != "border":
         return image
     for axis, shape in (0, [-1, 1, 1]), (1, [1, -1, 1]):
         places = op("Add", op("Range", 0, transform.size[axis], 1), op("Gather", start, [axis]))
         is_inside = op("And", op("Greater", places, -1), op("Less", places, op("Gather", scaled, [axis])))
-        image = op("Where", op("Reshape", is_inside, shape), image, border_fill(transform))
+        image = op("Where", op("Reshape", is_inside, shape), image, transform.in_rgb().border_fill)
     return image
 
 
