@@ -1,6 +1,6 @@
-"""Keller Jordan's airbench (arXiv 2404.00498) with Muon, on a CPU and without test-time augmentation.
+"""Keller Jordan's airbench (arXiv 2404.00498) with Muon, on a CPU, at the size and length published for 94%.
 
-Its last line has the test accuracy, the epochs trained, and the CPU-seconds of compiling and of all the rest.
+Its last line has the test accuracies, and the CPU-seconds of training and scoring.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-BATCH, SHIFT, SMOOTHING = 2000, 2, 0.2
+WIDTHS, EPOCHS, BATCH, SHIFT, SMOOTHING = (64, 256, 256), 8, 2000, 2, 0.2
 PATCH, WHITENING_IMAGES, WHITENING_EPS, WHITENING_BIAS_EPOCHS = 2, 5000, 5e-4, 3
 # The learning rates are for a loss that is summed over the batch, and the decay is not multiplied by them.
 FILTER_RATE, BIAS_RATE, HEAD_RATE, DECAY = 0.24, 0.053, 0.67, 2e-6 * BATCH
@@ -45,15 +45,15 @@ def activated(channels: int) -> list[nn.Module]:
 
 
 class Net(nn.Module):
-    def __init__(self, widths: list[int], images: Tensor) -> None:
+    def __init__(self, images: Tensor) -> None:
         super().__init__()
         self.first = whitening(images[:WHITENING_IMAGES])
         self.body = nn.Sequential(nn.GELU())
-        for inputs, width in itertools.pairwise([self.first.out_channels, *widths]):
+        for inputs, width in itertools.pairwise([self.first.out_channels, *WIDTHS]):
             self.body.extend([near_identity(inputs, width), nn.MaxPool2d(2), *activated(width)])
             self.body.extend([near_identity(width, width), *activated(width)])
         self.body.extend([nn.MaxPool2d(3), nn.Flatten()])
-        self.head = nn.Linear(widths[-1], 10, bias=False)
+        self.head = nn.Linear(WIDTHS[-1], 10, bias=False)
         self.head.weight.data /= self.head.weight.data.std()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, left: float, left_for_whitening: float) -> None:
-        """Each learning lr decays linearly, with the fraction of its schedule that is left."""
+        """Each learning rate decays linearly, with the fraction of its schedule that is left."""
         for group, factor in zip(self.sgd.param_groups, (left_for_whitening, left, left), strict=True):
             group["lr"] = group["peak"] * factor
         self.sgd.step()
@@ -117,10 +117,22 @@ def load(path: str) -> list[tuple[Tensor, Tensor]]:
     ]
 
 
+def six_views(net: Net, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The plain logits, and their weighted sum with those of the mirror image and of two diagonal shifts of both."""
+    padded = functional.pad(images, [1] * 4, "reflect")
+    views = (images, 2), (padded[..., :-2, :-2], 1), (padded[..., 2:, 2:], 1)
+    logits = [
+        weight * net(side.contiguous(memory_format=torch.channels_last)).float()
+        for view, weight in views
+        for side in (view, view.flip(3))
+    ]
+    return logits[0], torch.stack(logits).sum(0)
+
+
 def main(args: argparse.Namespace) -> None:
     torch.manual_seed(args.seed)
     training, (test_images, test_labels) = load(args.arrays)
-    net = Net(args.widths, training[0]).to(memory_format=torch.channels_last)
+    net = Net(training[0]).to(memory_format=torch.channels_last)
     optimizer = Optimizer(net, torch.bfloat16 if args.bfloat16 else torch.float32)
     network, stream = torch.compile(net) if args.compile else net, batches(*training)
 
@@ -130,35 +142,29 @@ def main(args: argparse.Namespace) -> None:
         functional.cross_entropy(logits.float(), labels, label_smoothing=SMOOTHING, reduction="sum").backward()
 
     # Compiling is paid once for many runs, so it happens here, off the clock, for both of the net's graphs.
-    began = time.process_time()
     for learns in (False, True) if args.compile else ():
         net.first.bias.requires_grad_(learns)
         differentiate(*next(batches(*training)))
         net.zero_grad()
-    compiling = time.process_time() - began
 
     began, per_epoch = time.process_time(), len(training[0]) // BATCH
-    for step in itertools.count():
+    for step in range(EPOCHS * per_epoch):
         epochs = step / per_epoch
-        done = (time.process_time() - began) / args.seconds if args.seconds else epochs / args.epochs
-        if done >= 1:
-            break
         net.first.bias.requires_grad_(epochs < WHITENING_BIAS_EPOCHS)
         differentiate(*next(stream))
-        optimizer.step(1 - done, max(0, 1 - epochs / WHITENING_BIAS_EPOCHS))
+        optimizer.step(1 - epochs / EPOCHS, max(0, 1 - epochs / WHITENING_BIAS_EPOCHS))
         print(f"Step {step + 1},", flush=True)
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, bool(args.bfloat16)):
-        guesses = torch.cat([net.eval()(images).argmax(1) for images in test_images.split(100)])
-    accuracy, spent = (guesses == test_labels).float().mean().item(), time.process_time() - compiling
-    print(json.dumps({"accuracy": accuracy, "epochs": epochs, "cpu_seconds": spent, "compiling": compiling}))
+        scored = [six_views(net.eval(), images) for images in test_images.split(100)]
+    plain, with_tta = (
+        (torch.cat(each).argmax(1) == test_labels).float().mean().item() for each in zip(*scored, strict=True)
+    )
+    print(json.dumps({"accuracy": plain, "accuracy_with_tta": with_tta, "cpu_seconds": time.process_time() - began}))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arrays", help="a .npz of train and test, as uint8 in NHWC, with train_labels and test_labels")
-    parser.add_argument("--widths", type=int, nargs=3, default=[64, 256, 256])
-    parser.add_argument("--epochs", type=float, default=8)
-    parser.add_argument("--seconds", type=float, help="train for this much CPU time, whatever the epochs")
     parser.add_argument("--seed", type=int, default=0)
     for switch in "--bfloat16", "--compile":
         parser.add_argument(switch, type=int, choices=(0, 1), default=0)

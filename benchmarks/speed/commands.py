@@ -55,11 +55,14 @@ _WORK = {
     "masks": ("masks TRAINED PHOTOS", ""),
     "curves": ("curves TRAINED", ""),
     "compare": ("compare TRAINED", ""),
+    "tune, two trials": (f"tune --data SET {_flags(_RECIPE)} --space space.yaml --trials 2 --study NEW", ""),
 }
+_WITHOUT_IMAGES = ("models", "doctor")
 
 
 def run(bench: Bench) -> None:
     (bench.folder / "mine.py").write_text(_OWN_FILE)
+    (bench.folder / "space.yaml").write_text("momentum: {low: 0.5, high: 0.9}\n")
     numbers = count()
 
     def named(text: str, images: int) -> str:
@@ -88,6 +91,10 @@ def run(bench: Bench) -> None:
             show(f"{way}: CPU-seconds for {_COUNTS[0]} images", small[:, 0], 1)
             show("    ten times the images, over that", large[:, 0] / small[:, 0], 1)
             show("    their peak megabytes", large[:, 1], 0)
+    for verb in _WITHOUT_IMAGES:
+        found = bench.interleaved({verb: partial(command, verb, 0)})[verb]
+        show(f"{verb}: CPU-seconds", found[:, 0], 1)
+        show("    peak megabytes", found[:, 1], 0)
 
 
 def _write_bursts(folder: Path, images: int) -> None:
