@@ -12,7 +12,7 @@ To read it, follow one operator, the attention gate (1 + sigmoid(mask)) * trunk:
 3. In kernels/, layers.cc registers that operator with MXNet, through calls.h. convolutions.cc does so for convolutions.
 4. gates.h has its forward and backward kernels, in a few lines each. They work on runs of pixels that fit the cache,
    and write through output.h, which can gather BatchNorm's statistics from them. gradient_flow.py arranges that.
-5. build.py compiles the C++ at first use. tests/net/test_fused.py compares each operator with MXNet's own.
+5. build.py compiles the C++ at first use. tests/net/fused/test_fused.py compares each operator with MXNet's own.
 
 Every other header holds the kernels of one kind of layer, and starts with its formula. The loops over a run are in
 runs.h, and the matrix product beneath the convolutions is in matmul.cc. docs/operators.md lists what is fused.

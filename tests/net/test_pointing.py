@@ -7,12 +7,12 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
+from exporting import assert_exports
 from PIL import Image
 from safetensors.numpy import save_file
 from scipy.special import softmax
 from sklearn.datasets import load_digits
 from support import ROOT, outcome
-from test_backbones import assert_exports
 
 import resattn
 from resattn.data.dataset import open_dataset

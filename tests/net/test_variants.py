@@ -9,7 +9,7 @@ import pytest
 from batches import batches_of
 from mxnet.gluon import nn
 from scipy.special import expit
-from support import TINY, outcome, records, rewind
+from support import ROOT, TINY, outcome, records, rewind
 
 import resattn
 from resattn.base.errors import EngineError
@@ -222,7 +222,7 @@ def test_every_worker_trains_on_the_same_wrong_labels_in_every_epoch_and_validat
 
 
 def test_noise_is_refused_where_the_targets_are_no_classes(refusal):
-    stored = Path(__file__).parents[1] / "stored/format-2/heights"
+    stored = ROOT / "tests/stored/format-2/heights"
     assert "--label-noise has no effect on regression data" in refusal(
         "train", *TINY, "--data", stored, "--label-noise", 0.1
     )

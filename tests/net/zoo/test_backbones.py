@@ -5,13 +5,12 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
-import onnxruntime
 import pytest
+from exporting import assert_exports, waves
 from safetensors.numpy import load_file
 from support import outcome, records
 
 import resattn
-from resattn.inference.export.onnx.conversion import to_onnx
 from resattn.net.architecture import Architecture
 from resattn.net.fused.rewrite import fuse
 from resattn.net.graph.blocks import named_parameters
@@ -58,18 +57,6 @@ TINY = {
     "mobilenet": lambda: Architecture("mobilenetv3_small_100", 3).construct(),
     "dinov2": lambda: VisionTransformer(3, Size(128, 1, 14, 5, dino=True)),
 }
-
-
-def waves(height, width):
-    channel, y, x = np.ogrid[:3, :height, :width]
-    return mx.nd.array((np.sin(x * (channel + 1) / 17) + np.cos(y * x / 900 + channel))[None])
-
-
-def assert_exports(net, size):
-    images = mx.nd.concat(waves(*size), -waves(*size), dim=0)
-    arrays = {name: parameter.data() for name, parameter in net.collect_params().items()}
-    session = onnxruntime.InferenceSession(to_onnx(net(mx.sym.var("data")), arrays, size).SerializeToString())
-    np.testing.assert_allclose(session.run(None, {"data": images.asnumpy()})[0], net(images).asnumpy(), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", PARAMETERS)

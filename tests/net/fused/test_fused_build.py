@@ -99,7 +99,12 @@ def conda_compiler(request, tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_operators_are_right_with_the_oldest_and_the_newest_gcc(conda_compiler):
-    tests = [ROOT / "tests/net/test_fused.py", ROOT / "tests/net/test_bfloat16.py", "-k", "not resumes and not pays"]
+    tests = [
+        ROOT / "tests/net/fused/test_fused.py",
+        ROOT / "tests/net/fused/test_bfloat16.py",
+        "-k",
+        "not resumes and not pays",
+    ]
     env = os.environ | {"CXX": conda_compiler, "XDG_CACHE_HOME": os.path.abspath("cache")}
     subprocess.run([sys.executable, "-m", "pytest", "-q", "--basetemp=inner", *tests], env=env, check=True)
     assert len(list(Path("cache/resattn").glob("fused-*.so"))) == 1

@@ -238,7 +238,7 @@ def test_frozen_parts():
 
 @pytest.mark.slow
 def test_eight_lanes_give_the_same():
-    tests = [__file__, ROOT / "tests/net/test_bfloat16.py", "-k", "not resumes and not pays"]
+    tests = [__file__, ROOT / "tests/net/fused/test_bfloat16.py", "-k", "not resumes and not pays"]
     env = os.environ | {"CXX": str(ROOT / "tests/seeds/g++-avx2"), "XDG_CACHE_HOME": os.path.abspath("cache")}
     subprocess.run([sys.executable, "-m", "pytest", "-q", "--basetemp=inner", *tests], env=env, check=True)
 
