@@ -127,7 +127,8 @@ def test_bfloat16_weights_load_exactly_and_quantised_ones_are_refused():
 
 
 FETCH = """
-from resattn.net.pretrained import *
+from resattn.base.errors import NetError
+from resattn.net.weights.pretrained import expected_transform, read_pretrained
 print(expected_transform("efficientnet_b2", "auto").crop_ratio)
 try: read_pretrained("efficientnet_b2", "auto")
 except NetError as error: print(error)"""
