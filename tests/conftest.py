@@ -7,6 +7,8 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 import pytest
 from hypothesis import settings
+from manual_parts import example, manual_files  # noqa: F401
+from shared_runs import half_trained, new_images, plain_run, tiny_backbone  # noqa: F401
 from support import TINY, write_shapes
 
 from resattn.launch import environment
@@ -40,6 +42,11 @@ def mxnet_seeded():
 def random():
     """A generator for this test alone. One that a module shares draws by the order of its tests."""
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def own_feature_cache(monkeypatch, tmp_path):
+    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

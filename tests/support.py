@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,10 @@ LEARN = "-b 16 --shift 0 --epochs 6".split()
 PLAIN = [*LEARN, "--model", str(ROOT / "tests/plain_net.py"), *"--width 1 --optimizer adam --lr 0.02".split()]
 # For comparing the weights of two runs that round differently.
 SMOOTH = ["--model", f"{ROOT}/tests/plain_net.py:smooth", "--width", "1"]
+EPOCH_LINE = re.compile(
+    r"\[Epoch (\d+)\] train metric: \d\.\d{6}, train loss: \d+\.\d{6} \| val accuracy: (\d\.\d{6}), val loss: \d+\.\d{6}, "
+    r"speed: \d+\.\d\d samples/s \| learning rate: (\d\.\d{8}),  time: \d+\.\d"
+)
 # On a GPU host, conftest.py makes `--device auto` mean the CPU, except for the workers that `start` launches.
 GPUS = stack.visible_gpus()
 WORKERS_DEVICE = "gpu:0" if GPUS else "cpu"

@@ -22,9 +22,7 @@ def build(outputs):
 """
 
 
-@pytest.fixture(autouse=True)
-def own_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("resattn.training.probes.features.cache_folder", lambda: tmp_path / "cache")
+pytestmark = pytest.mark.usefixtures("own_feature_cache")
 
 
 @pytest.fixture(scope="module")

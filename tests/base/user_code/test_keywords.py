@@ -73,3 +73,16 @@ def test_a_search_varies_some_and_keeps_the_others():
     search = Search(Config(loss="mine.py", loss_kwargs=("w=9", "kept=1")), space, Path(), [], None)
     config = search.config_for(dict(zip(space, [0.25, 8, "'l1'"], strict=True)))
     assert config.own("loss").kwargs == {"w": 0.25, "n": 8, "kind": "l1", "kept": 1}
+
+
+@pytest.mark.parametrize("part", ["augment", "callback"])
+def test_a_flag_replaces_a_configs_part_and_two_flags_are_refused(refusal, part):
+    Path("c.yaml").write_text(f"{part}: a.py")
+    assert getattr(parse_flags(Config, ["-c", "c.yaml", f"--{part}", "b.py"]), part) == "b.py"
+    assert "twice, as a.py and b.py; name one function" in refusal("train", f"--{part}", "a.py", f"--{part}", "b.py")
+
+
+@pytest.mark.parametrize("key", ["weight", "epsilon"])
+def test_an_unindented_keyword_argument_is_refused(refusal, key):
+    Path("c.yaml").write_text(f"loss: mine.py\nloss_kwargs:\n{key}: 0.5")
+    assert f"c.yaml: loss_kwargs is empty; indent {key}" in refusal("train", "-c", "c.yaml")

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import TINY, photo, save_photos
+from support import TINY, manifest, photo, save_photos
 
 import resattn
 from resattn.data.images import Storage, prepare
@@ -167,3 +167,24 @@ def test_published_nets_know_a_flower_where_it_is_and_export(cli, name):
     cli("export", name, "--preprocess")
     found = onnxruntime.InferenceSession("model.onnx").run(None, {"image": pixels})[0][0]
     np.testing.assert_allclose(found, predicted, atol=2e-3)
+
+
+def predictions(cli, run, *images):
+    return json.loads(cli("predict", run, *images, "--format", "json").out)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "regressor"])
+def test_exports_take_raw_pixels_and_give_what_predict_gives(cli, half_trained, shapes, kind):
+    files = sorted((shapes.parent / "images/test/1").iterdir())[:5]
+    pixels = np.stack([np.asarray(Image.open(file), np.float32).transpose(2, 0, 1) for file in files])
+    guesses = [
+        sorted(each["top"], key=lambda guess: guess["class"]) for each in predictions(cli, half_trained / kind, *files)
+    ]
+    expected = [[guess.get("probability", guess.get("value")) for guess in each] for each in guesses]
+    cli("export", half_trained / kind, "-o", "out/m.onnx")
+    cli("export", half_trained / kind, "-o", "out/m", "--format", "mxnet")
+    session = onnxruntime.InferenceSession("out/m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == manifest(shapes)["classes"]
+    np.testing.assert_allclose(session.run(None, {"data": pixels})[0], expected, atol=1e-4)
+    block = mx.gluon.SymbolBlock.imports("out/m-symbol.json", ["data"], "out/m-0000.params")
+    np.testing.assert_allclose(block(mx.nd.array(pixels)).asnumpy(), expected, atol=1e-4)

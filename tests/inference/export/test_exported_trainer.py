@@ -32,6 +32,7 @@ from resattn.data.dataset import open_dataset
 from resattn.data.pipeline import Augmentation
 from resattn.data.records.recordio import MAGIC
 from resattn.distributed.cluster import Cluster
+from resattn.library import Cluster, make_loader
 from resattn.training.initial_weights import start_from
 from resattn.training.loaders import make_loader
 
@@ -192,3 +193,15 @@ def test_a_killed_train_py_resumes_to_the_same_bits(cli, shapes):
         assert {key: each.tobytes() for key, each in whole.items()} == {k: v.tobytes() for k, v in resumed.items()}
     whole, resumed = (epoch_lines(next(Path(each).glob("*.log")).read_text()) for each in ("whole-log", "logs"))
     assert list(dict.fromkeys(resumed)) == whole  # the kill may fall between an epoch's line and its checkpoint
+
+
+def test_the_export_names_the_parts_that_its_trainer_lacks(refusal):
+    parts = "augment: mine.py:cutout\noptimizer: mine.py:lamb\nschedule: mine.py\ncallback: mine.py\nloss: mine.py\n"
+    Path("c.yaml").write_text(f"{parts}log_masks: 1\nloss_kwargs: {{epsilon: 2}}")
+    line = refusal("export", "c.yaml", "--format", "torch", "-o", "twin")
+    for flag in (
+        *(f"--{part}".replace(": ", " ") for part in parts.splitlines()),
+        "--log-masks 1",
+        "--loss-kwargs epsilon=2",
+    ):
+        assert flag in line
