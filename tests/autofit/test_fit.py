@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 from support import log_of, outcome, records, write_shapes
 
 import resattn
+from resattn.autofit.fit_request import FitRequest
 from resattn.objectives.classification import Classification
 from resattn.training.build import build_augmentation
 
@@ -139,3 +141,21 @@ def test_fit_takes_the_keywords_of_pack(tiny_backbone):
         resattn.fit("few", val_split=0.2)
     with pytest.raises(resattn.EngineError, match="give --val-fraction to im2rec or fit"):
         resattn.train(val_fraction=0.2)
+
+
+def test_two_fits_never_share_a_folder():
+    Path("photos").mkdir()
+    both, folders = threading.Barrier(2), []
+
+    def claim():
+        with FitRequest.of("photos", 0, 0, {}, 0).claim_folder() as given:
+            folders.append(given["save_dir"])
+            both.wait(30)
+
+    (other := threading.Thread(target=claim)).start()
+    claim()
+    other.join()
+    assert sorted(folders) == ["runs/photos", "runs/photos_2"]
+    with FitRequest.of("photos", 0, 0, {"save_dir": "mine"}, 0).claim_folder():  # noqa: SIM117
+        with pytest.raises(resattn.EngineError, match="another fit is using"):
+            resattn.fit("photos", save_dir="mine")

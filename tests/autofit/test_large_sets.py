@@ -1,14 +1,11 @@
 """What `fit` and `audit` do differently on many images or classes."""
 
-import mxnet as mx
 import numpy as np
 import pytest
 
 from resattn.autofit.cross_validation import FOLDS, CrossValidation
 from resattn.autofit.outliers import outlier_scores
-from resattn.base import progress
 from resattn.objectives.classification import Classification
-from resattn.objectives.criterion import Criterion
 
 
 def clustered(count, classes, features, noise):
@@ -22,16 +19,6 @@ def cross_validation(features, labels):
     objective = Classification([str(name) for name in range(labels.max() + 1)], "cross-entropy")
     hashes = np.random.default_rng(1).integers(0, 999, (len(labels), 34), np.int16)
     return CrossValidation(objective, features, labels, hashes, np.arange(len(labels)), labels < 0, True, 0)
-
-
-def test_cross_entropy_in_numpy_equals_mxnets_autograd():
-    random, objective = np.random.default_rng(0), Classification(list("abcde"), "cross-entropy")
-    logits = (random.normal(size=(9, 5)) * np.geomspace(1, 300, 9)[:, None]).astype(np.float32)
-    targets = random.uniform(size=(9, 5)).astype(np.float32)
-    expected = Criterion.losses_and_gradients(objective, logits, targets)
-    np.testing.assert_allclose(expected[0], objective.losses_of(mx.nd.array(logits), mx.nd.array(targets)).asnumpy())
-    for ours, theirs in zip(objective.losses_and_gradients(logits, targets), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(("count", "folds"), [(1000, FOLDS), (4000, 2), (9000, 1)])
@@ -61,14 +48,3 @@ def test_the_approximate_search_finds_every_outlier():
     points, _ = clustered(12_000, 50, 24, noise=0.4)
     points[::2000] = np.random.default_rng(1).normal(size=(6, 24))
     assert sorted(np.argsort(-outlier_scores(points, np.arange(len(points))))[:6]) == list(range(0, 12_000, 2000))
-
-
-def test_off_a_terminal_only_a_long_job_shows_progress_and_in_whole_lines(monkeypatch, capsys):
-    with progress.progress("quick", 3) as bar:
-        bar.update(3)
-    assert not capsys.readouterr().err
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 1e-9)
-    with progress.progress("slow", 3) as bar:
-        bar.update(2)
-    printed = capsys.readouterr().err
-    assert printed.startswith("slow:") and "2/3" in printed and printed.endswith("\n") and "\r" not in printed

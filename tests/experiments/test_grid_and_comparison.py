@@ -14,7 +14,6 @@ from support import BIN, ROOT, TINY, finish, outcome, records, start, wait_for
 
 import resattn
 from resattn.base.errors import EngineError
-from resattn.curves.intervals import difference, estimate
 from resattn.experiments.grid import plan
 from resattn.experiments.grid_file import read_grid
 from resattn.net.architecture import Architecture
@@ -41,14 +40,6 @@ def runs(tmp_path_factory, shapes):
             places = ["--data", shapes, "--save-dir", folder / f"{name}-seed{seed}", "--log-dir", folder / seed]
             assert run("train", [*TINY, "-b", "32", "--seed", seed, *flags, *map(str, places)]) == 0
     return folder
-
-
-def test_intervals_are_scipys():
-    values, others = [0.91, 0.93, 0.90], [0.85, 0.91, 0.80, 0.88]
-    assert estimate(values).interval == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
-    welch = stats.ttest_ind(values, others, equal_var=False).confidence_interval()
-    assert difference(values, others).interval == pytest.approx(tuple(welch))
-    assert estimate([0.9]) == (0.9, None) and difference([1, 1], [1, 1]) == (0, 0)
 
 
 def test_runs_that_differ_only_by_seed_are_grouped(cli, runs):

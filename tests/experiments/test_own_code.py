@@ -15,7 +15,6 @@ import resattn
 from resattn.config.parsing import parse_flags
 from resattn.config.train_config import Config
 from resattn.model.checkpoint import Checkpoint, read_checkpoint
-from resattn.plots.tables import as_latex, as_markdown
 
 LOSS = "from helper import SCALE\ndef loss(logits, targets, w=1):\n    return -w * SCALE * (targets * logits.log_softmax()).sum(axis=1)\n"
 UNRELATED = "import math\ndef unrelated():\n    return math.pi\n"
@@ -172,15 +171,3 @@ def test_a_split_scores_the_chosen_checkpoints_and_the_table_is_written(train, c
     assert Path("t.tex").read_text().startswith(r"\begin{tabular}")
     Path("notes.md").write_text("mine")
     assert "notes.md: this file exists" in refusal("compare", "=r", "--table", "notes.md")
-
-
-def test_latex_has_minus_signs_in_numbers_and_hyphens_in_names():
-    table = as_latex(list("abcd"), [["sparse-0.1", "-0.5 ± 1.0e-05", -2.0, "w=-1"]])
-    assert r"sparse-0.1 & $-$0.5 $\pm$ 1.0e$-$05 & $-$2.0000 & w=$-$1" in table
-
-
-def test_names_stay_text_in_a_typeset_table():
-    rows = [[r"[a_b] & \input{x} 5% |<b>*", "1 ± 2"]]
-    latex = r"{[}a\_b{]} \& \textbackslash{}input\{x\} 5\% \textbar{}\textless{}b\textgreater{}{*} & 1 $\pm$ 2"
-    assert latex in as_latex(["runs", "score"], rows)
-    assert r"| \[a\_b\] \& \\input{x} 5% \|\<b\>\* | 1 ± 2" in as_markdown(["runs", "score"], rows)

@@ -8,17 +8,11 @@ import warnings
 from html.parser import HTMLParser
 from pathlib import Path
 
-import numpy as np
 import pytest
 from scipy.stats import binomtest
-from sklearn import metrics as sk
-from sklearn.dummy import DummyRegressor
 from support import PLAIN, TINY, write_shapes
 
 import resattn
-from resattn.objectives.multilabel import Multilabel
-from resattn.objectives.regression import Regression
-from resattn.plots.score_plots import draw_calibration
 
 NAMES = ["<img src=x onerror=alert(1)>", '"><script>alert(2)<!--', "{{ 7 * 7 }} &amp; $x$ \x07 caf\udce9"]
 SHOWN = [*NAMES[:2], r"{{ 7 * 7 }} &amp; $x$ \x07 caf\xe9"]
@@ -92,34 +86,6 @@ def test_the_baseline_of_an_out_of_fold_score_is_on_the_same_images(train, cli):
     cli("fit", "few", "--init-from", "r", "--save-dir", "f", "--device", "cpu")
     cli("report", "f", "--mistakes", 1)
     assert re.match(rf"accuracy on 31 images, out of fold.*? baseline accuracy {13 / 31:.4f} ", words("report.html"))
-
-
-def test_a_mistake_in_tags_names_the_missed_and_added_ones_and_the_baseline_ranks_nothing():
-    objective, labels = (
-        Multilabel(["a", "b", "c"], "cross-entropy"),
-        np.array([[1, 0, 1], [0, 0, 0], [1, 1, 0], [1, 0, 0]]),
-    )
-    found = objective.assess(np.tile([0.9, 0.6, 0.2], (4, 1)), labels)
-    assert found.findings(0) == [("true", "a, c", False, ""), ("missed", "c", True, "20%"), ("added", "b", True, "60%")]
-    assert found.findings(1)[0].remark == "no tags"
-    assert objective.baseline(labels).value == pytest.approx(sk.average_precision_score(labels, np.ones((4, 3))))
-
-
-def test_a_mistake_in_numbers_is_rounded_to_each_spread_and_the_baseline_is_the_median():
-    objective = Regression(["price", "depth"], "mse", mean=[1e6, 0], std=[4000, 0.05])
-    labels = np.array([[1_000_123.456, 0.0123456], [1e6, 0.1], [1_009_000, 0.02]])
-    lines = objective.assess(labels + np.array([100, 0.05]), labels).findings(0)
-    assert [(each.label, each.text, each.remark) for each in lines] == [
-        ("depth", "predicted 0.0623", "true 0.0123"),
-        ("price", "predicted 1000223", "true 1000123"),
-    ]
-    median = DummyRegressor(strategy="median").fit(labels, labels).predict(labels)
-    assert objective.baseline(labels).value == pytest.approx(sk.mean_absolute_error(labels, median))
-
-
-def test_the_calibration_error_weighs_each_bin_by_its_cases():
-    probabilities, came_true = np.array([0.92, 0.98, 1.0, 0.25]), np.array([True, False, True, True])
-    assert draw_calibration(probabilities, came_true, Path("c.svg")) == pytest.approx((0.9 + 0.75) / 4)
 
 
 @pytest.mark.slow

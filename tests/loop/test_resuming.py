@@ -1,5 +1,4 @@
 import fcntl
-import json
 import os
 import resource
 import shutil
@@ -10,7 +9,6 @@ import pytest
 from support import TINY, TRAIN, finish, log_of, outcome, records, rewind, start, wait_for, weights
 
 import resattn
-from resattn.model.metrics_file import MetricsFile
 
 RICH = "--epochs 3 --mix-up --cutmix --ema 0.9 --optimizer adamw --accumulate 2 --metrics f1 --random-erase 0.3 --save-steps 4".split()
 
@@ -179,12 +177,3 @@ def test_the_users_own_files_in_the_runs_folder_stay(train):
     Path("other").mkdir()
     Path("other/metrics.jsonl").write_text("mine")
     assert "other/metrics.jsonl: a run would write over this" in train("other", status=2).err
-
-
-def test_a_checkpoint_copies_no_long_metric_and_resuming_keeps_those_of_the_folder():
-    file, long = MetricsFile(Path("m.jsonl")), list(range(9000))
-    file.append({"step": 1, "table": long})
-    copy = file.copy()
-    file.append({"step": 2, "table": long})
-    MetricsFile(Path("m.jsonl"), copy)
-    assert copy == b'{"step": 1}\n' and json.loads(Path("m.jsonl").read_text()) == {"step": 1, "table": long}

@@ -1,8 +1,11 @@
-"""Each field of the Task takes effect in a copy of train_cifar.py."""
+"""Copies of train_cifar.py, as users keep and edit them."""
+
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, TINY, outcome, records, rewind, weights
+from support import ROOT, TINY, execute, outcome, records, rewind, weights
 
 from resattn.base.errors import EngineError
 from resattn.config.parsing import parse_flags
@@ -47,3 +50,11 @@ def test_they_also_replace_those_of_a_shipped_config(run_copy):
 def test_a_net_that_the_updater_would_not_train_is_refused(run_copy):
     with pytest.raises(EngineError, match="give both the same net"):
         run_copy("net=net,", "net=build_net(config, spec, cluster.device),", *TINY)
+
+
+def test_an_edited_copy_of_the_script_runs_elsewhere_and_is_what_the_command_runs(train, shapes):
+    script = (ROOT / "train_cifar.py").read_text()
+    Path("copy_of_it.py").write_text(script.replace("label_smoothing=config.epsilon", "label_smoothing=0.3"))
+    execute(sys.executable, "copy_of_it.py", *TINY, "--data", shapes, "--save-dir", "edited")
+    train("command", "--epsilon", 0.3)
+    assert outcome("edited") == outcome("command")

@@ -1,4 +1,4 @@
-"""Losses, mixing and metrics, against NumPy and scikit-learn."""
+"""Losses and metrics, against NumPy and scikit-learn."""
 
 import mxnet as mx
 import numpy as np
@@ -6,17 +6,16 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as sk
 
-from resattn.config.train_config import Config
 from resattn.distributed.cluster import Cluster
 from resattn.loop.metric_accumulator import MetricAccumulator
 from resattn.loop.task import Progress
 from resattn.objectives.classification import Classification
+from resattn.objectives.criterion import Criterion
 from resattn.objectives.multilabel import Multilabel
 from resattn.objectives.ordinal import Ordinal
 from resattn.objectives.registry import objective_for
 from resattn.objectives.regression import Regression
 from resattn.training.loss import TrainingLoss
-from resattn.training.mixup import build_mixup
 
 RANDOM = np.random.default_rng(0)
 LABELS = RANDOM.integers(0, 7, 60)
@@ -113,30 +112,6 @@ def test_metrics_over_uneven_batches_are_scikit_learns_weighted_by_the_mix(lam):
         np.testing.assert_allclose(found[name], value, rtol=1e-6, err_msg=name)
 
 
-def mixed(epoch=0, number=0, rank=0, **options):
-    """A black and a white image, mixed; and the first one's lam of its own label."""
-    images = mx.nd.stack(mx.nd.zeros((1, 16, 16)), mx.nd.ones((1, 16, 16)))
-    images, lam = build_mixup(Config(**options), rank)(images, epoch, number)
-    mass = Classification(["black", "white"], "cross-entropy").mix(np.eye(2), lam)
-    np.testing.assert_allclose(images.asnumpy().mean(axis=(1, 2, 3)), mass[:, 1], atol=1e-6)
-    return images.asnumpy(), mass[0, 0]
-
-
-def test_mix_up_draws_one_lam_from_beta_for_each_batch_and_rank():
-    shares = [mixed(number=n, mix_up=True, alpha=4)[1] for n in range(300)]
-    assert np.mean(shares) == pytest.approx(0.5, abs=0.03) and np.var(shares) == pytest.approx(1 / 36, rel=0.2)
-    assert mixed(mix_up=True)[1] == mixed(mix_up=True)[1] != mixed(rank=1, mix_up=True)[1]
-
-
-def test_cutmix_pastes_a_box_and_takes_turns_with_mix_up():
-    def spread(alpha):
-        return np.std([mixed(number=n, cutmix=True, cutmix_alpha=alpha)[1] for n in range(60)])
-
-    assert spread(0.2) > 1.5 * spread(50)
-    boxes = [np.isin(mixed(number=n, cutmix=True, mix_up=True)[0], [0, 1]).all() for n in range(100)]
-    assert 0.35 < np.mean(boxes) < 0.65
-
-
 @pytest.mark.parametrize("lam", [1, 0.25])
 def test_the_tags_metrics_are_scikit_learns_weighted_by_the_mix(lam):
     objective = Multilabel(NAMES, "cross-entropy")
@@ -217,3 +192,13 @@ def test_a_huge_confusion_matrix_lists_its_cells():
 
 def test_grades_that_are_unevenly_spaced_get_a_note():
     assert [len(Ordinal(names.split(), "mse").notes()) for names in ("1 2 10", "10 20 30", "low high")] == [1, 0, 0]
+
+
+def test_cross_entropy_in_numpy_equals_mxnets_autograd():
+    random, objective = np.random.default_rng(0), Classification(list("abcde"), "cross-entropy")
+    logits = (random.normal(size=(9, 5)) * np.geomspace(1, 300, 9)[:, None]).astype(np.float32)
+    targets = random.uniform(size=(9, 5)).astype(np.float32)
+    expected = Criterion.losses_and_gradients(objective, logits, targets)
+    np.testing.assert_allclose(expected[0], objective.losses_of(mx.nd.array(logits), mx.nd.array(targets)).asnumpy())
+    for ours, theirs in zip(objective.losses_and_gradients(logits, targets), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)

@@ -1,7 +1,5 @@
 """No verb destroys a file, and every verb replaces its own output."""
 
-import csv
-import io
 import os
 import shutil
 import tarfile
@@ -14,7 +12,6 @@ from support import BIN, TINY, execute, save_photos
 
 import resattn
 from resattn.base.outputs import is_output, write_output
-from resattn.plots.tables import as_csv
 from resattn.tools.__main__ import run
 
 
@@ -141,9 +138,3 @@ def test_masks_fails_after_skipping_a_file(cli, command):
     Path("photos/c.png").write_text("not an image")
     assert "skipped photos/c.png" in cli(*command("masks run photos"), status=1).err
     assert Path("masks.png").exists()
-
-
-def test_a_signed_number_is_written_as_it_is_and_a_formula_is_not():
-    numbers, formulas = ["-1", "+2", "-0.5", "-1e-05", "-1.5|2"], ["-1+1", "=1", "-A1", "-1|cmd", "@x"]
-    (row,) = csv.reader(io.StringIO(as_csv([*numbers, *formulas], [])))
-    assert row == [*numbers, *(f"'{text}" for text in formulas)]

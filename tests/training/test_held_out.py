@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ from PIL import Image
 from support import ROOT, TINY, encoded, log_of, photo, records, write_records
 
 import resattn
-from resattn.autofit.fit_request import FitRequest
 from resattn.data.dataset import open_dataset
 
 
@@ -131,24 +129,6 @@ def test_a_run_of_format_2_keeps_its_tenth_or_is_refused(cli, refusal):
     assert not resattn.load("run").evaluate("in").is_held_out
     fit_small(cli, "lone", "child", "--init-from", "run")
     assert "held-out" not in log_of("child") and "may have seen" in cli("evaluate", "child").out
-
-
-def test_two_fits_never_share_a_folder():
-    Path("photos").mkdir()
-    both, folders = threading.Barrier(2), []
-
-    def claim():
-        with FitRequest.of("photos", 0, 0, {}, 0).claim_folder() as given:
-            folders.append(given["save_dir"])
-            both.wait(30)
-
-    (other := threading.Thread(target=claim)).start()
-    claim()
-    other.join()
-    assert sorted(folders) == ["runs/photos", "runs/photos_2"]
-    with FitRequest.of("photos", 0, 0, {"save_dir": "mine"}, 0).claim_folder():  # noqa: SIM117
-        with pytest.raises(resattn.EngineError, match="another fit is using"):
-            resattn.fit("photos", save_dir="mine")
 
 
 @pytest.mark.learns

@@ -1,12 +1,11 @@
-"""`--loss mine.py:loss`, and an edited copy of train_cifar.py."""
+"""`--loss mine.py:loss`."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, SMOOTH, TINY, execute, outcome, records, weights
+from support import SMOOTH, records, weights
 
 CROSS_ENTROPY = "def loss(logits, targets):\n    return -(targets * logits.log_softmax()).sum(axis=1)\n"
 
@@ -45,11 +44,3 @@ def test_the_checkpoint_needs_no_file_and_resuming_needs_the_same_loss(train, cl
 def test_a_faulty_loss_gets_one_line(train, source, message):
     Path("mine.py").write_text(source)
     assert message in train("r", "--loss", "mine.py:loss", status=2).err
-
-
-def test_an_edited_copy_of_the_script_runs_elsewhere_and_is_what_the_command_runs(train, shapes):
-    script = (ROOT / "train_cifar.py").read_text()
-    Path("copy_of_it.py").write_text(script.replace("label_smoothing=config.epsilon", "label_smoothing=0.3"))
-    execute(sys.executable, "copy_of_it.py", *TINY, "--data", shapes, "--save-dir", "edited")
-    train("command", "--epsilon", 0.3)
-    assert outcome("edited") == outcome("command")
