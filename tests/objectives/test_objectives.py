@@ -17,14 +17,19 @@ from resattn.objectives.registry import objective_for
 from resattn.objectives.regression import Regression
 from resattn.training.loss import TrainingLoss
 
-RANDOM = np.random.default_rng(0)
-LABELS = RANDOM.integers(0, 7, 60)
+
+def _draw():
+    random = np.random.default_rng(0)
+    labels = random.integers(0, 7, 60)
+    scores = (random.normal(size=(60, 7)) + 1.5 * np.eye(7)[labels]).astype(np.float32)
+    return labels, scores, (scores + random.normal(size=(60, 7)) > 0.8).astype(np.float32)
+
+
+LABELS, SCORES, TAGS = _draw()
 ONE_HOT = np.eye(7)[LABELS]
-SCORES = (RANDOM.normal(size=(60, 7)) + 1.5 * ONE_HOT).astype(np.float32)
 P = softmax(SCORES, axis=1)
 TRUE_P = P[np.arange(60), LABELS]
 NAMES = list("abcdefg")
-TAGS = (SCORES + RANDOM.normal(size=(60, 7)) > 0.8).astype(np.float32)
 SOLO = Cluster(mx.cpu())
 
 

@@ -9,9 +9,13 @@ from resattn.distributed.cluster import Cluster
 from resattn.net.graph.blocks import named_parameters
 from resattn.optim.updater import Updater
 
-RANDOM = np.random.default_rng(0)
-START = {"weight": RANDOM.normal(size=(1, 3)), "bias": RANDOM.normal(size=1)}
-INPUTS = RANDOM.normal(size=(5, 4, 3))
+
+def _draw():
+    random = np.random.default_rng(0)
+    return {"weight": random.normal(size=(1, 3)), "bias": random.normal(size=1)}, random.normal(size=(5, 4, 3))
+
+
+START, INPUTS = _draw()
 
 
 def line(dtype="float32"):

@@ -8,10 +8,15 @@ from resattn.library import Batch, Task
 from resattn.objectives.classification import Classification
 from resattn.training.loss import TrainingLoss
 
-# With this seed no two scores lie within rounding of each other, which would leave the AUC to the processor.
-RANDOM = np.random.default_rng(1)
-IMAGES, LABELS = RANDOM.normal(size=(6, 8, 3, 6, 6)), RANDOM.integers(0, 3, (6, 8))
-VAL_IMAGES, VAL_LABELS = RANDOM.normal(size=(11, 3, 6, 6)), np.arange(11) % 3
+
+def _draw():
+    # With this seed no two scores lie within rounding of each other, which would leave the AUC to the processor.
+    random = np.random.default_rng(1)
+    return random.normal(size=(6, 8, 3, 6, 6)), random.integers(0, 3, (6, 8)), random.normal(size=(11, 3, 6, 6))
+
+
+IMAGES, LABELS, VAL_IMAGES = _draw()
+VAL_LABELS = np.arange(11) % 3
 OBJECTIVE = Classification(["a", "b", "c"], "cross-entropy")
 
 
