@@ -7,7 +7,7 @@ os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import numpy as np
 import pytest
 from hypothesis import settings
-from manual_parts import example, manual_files  # noqa: F401
+from manual_parts import manual_example, manual_files  # noqa: F401
 from shared_runs import half_trained, new_images, plain_run, tiny_backbone  # noqa: F401
 from support import TINY, write_shapes
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, TINY
 
-MANUAL = (ROOT / "docs/customising.md").read_text()
-COMMANDS = re.findall(r"^resattn train --config digits (.*)", MANUAL, re.M)
+MANUAL = ROOT / "docs/customising.md"
 # It records what MLflow would be sent.
 TRACKER = """
 from types import SimpleNamespace as Box
@@ -54,17 +53,18 @@ def sometimes(images):
 @pytest.fixture
 def manual_files():
     for name in "mine.py", "tracking.py":
-        Path(name).write_text("\n".join(re.findall(rf"```python\n# {name}\n(.*?)```", MANUAL, re.S)))
+        Path(name).write_text("\n".join(re.findall(rf"```python\n# {name}\n(.*?)```", MANUAL.read_text(), re.S)))
     Path("mine.py").write_text(Path("mine.py").read_text() + MORE)
     Path("mlflow.py").write_text(TRACKER)
 
 
 @pytest.fixture
-def example(cli, shapes, manual_files):
+def manual_example(cli, shapes, manual_files):
     """Run the manual's command that has this word, on a smaller net."""
 
     def run(word, *flags, keywords=True):
-        (command,) = (each for each in COMMANDS if word in each)
+        commands = re.findall(r"^resattn train --config digits (.*)", MANUAL.read_text(), re.M)
+        (command,) = (each for each in commands if word in each)
         command = command if keywords else re.sub(r"--\w+-kwargs \S+", "", command)
         net = [] if "--model" in command else TINY[:4]
         small = [*net, "--data", shapes, *"-b 32 -j 1 --epochs 2 --tensorboard 0 --save-dir r".split()]

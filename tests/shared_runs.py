@@ -6,12 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import (
-    LEARN,
-    PLAIN,
-    TINY,
-    write_shapes,
-)
+from support import LEARN, PLAIN, TINY, write_shapes
 
 import resattn
 from resattn.tools.__main__ import run
@@ -39,16 +34,8 @@ def plain_run(new_images, shapes):
 
     def copy(kind="classes"):
         if not (new_images / kind).exists():
-            flags = [
-                "--data",
-                packed(kind),
-                "--save-dir",
-                new_images / kind,
-                "--log-dir",
-                new_images,
-                *KINDS[kind].split(),
-            ]
-            assert run("train", [*TINY, *PLAIN, *map(str, flags)]) == 0
+            places = "--data", packed(kind), "--save-dir", new_images / kind, "--log-dir", new_images
+            assert run("train", [*TINY, *PLAIN, *map(str, places), *KINDS[kind].split()]) == 0
         return shutil.copytree(new_images / kind, Path("run"), symlinks=True)
 
     def packed(kind):

@@ -7,10 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import (
-    encoded,
-    photo,
-)
+from support import encoded, photo
 
 import resattn
 from resattn.autofit.outliers import outlier_scores

@@ -7,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import (
-    write_shapes,
-)
+from support import write_shapes
 
 import resattn
 from resattn.autofit.fine_tuning import Trial

@@ -10,10 +10,7 @@ import onnxruntime
 import pytest
 from PIL import Image
 from shared_runs import KINDS
-from support import (
-    PLAIN,
-    TINY,
-)
+from support import PLAIN, TINY
 
 import resattn
 

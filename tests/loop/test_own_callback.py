@@ -19,14 +19,14 @@ def test_a_returned_value_is_logged_summarised_and_compared(train, cli, refusal)
     assert "whether more or less ppl is better" in refusal("compare", "r", "--metric", "ppl", "--best")
 
 
-def test_a_function_adds_a_logged_value(example):
-    printed, last = example("log_gap"), records("r")[-1]
+def test_a_function_adds_a_logged_value(manual_example):
+    printed, last = manual_example("log_gap"), records("r")[-1]
     assert last["gap"] == last["val_loss"] - last["train_loss"] and f"gap: {last['gap']:.6f}" in printed
 
 
-def test_a_resumed_run_goes_on_in_the_same_run_of_the_tracker(example):
+def test_a_resumed_run_goes_on_in_the_same_run_of_the_tracker(manual_example):
     for epochs in 1, 2:
-        example("MLflow", "--epochs", epochs, "--resume")
+        manual_example("MLflow", "--epochs", epochs, "--resume")
     one, two = (f"{record['step']} {record['val_loss']}" for record in records("r"))
     assert Path("sent.txt").read_text().splitlines() == ["start None r", one, "end", "start first r", two, "end"]
 

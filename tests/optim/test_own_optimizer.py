@@ -55,8 +55,8 @@ def test_an_optimizer_may_keep_constants_numbers_and_the_arrays_of_create_state(
     assert (state["optimizer/steps"], state["moment1/weight"].item()) == (3, 6)
 
 
-def test_the_schedule_sets_the_learning_rate(example):
-    example("inverse_sqrt")
+def test_the_schedule_sets_the_learning_rate(manual_example):
+    manual_example("inverse_sqrt")
     assert [record["lr"] for record in records("r")] == pytest.approx([0.1 * 3 / 40, 0.1 * 6 / 40])
     first = log_of("r").splitlines()[0]
     assert "schedule_kwargs=warmup=40" in first and "momentum" not in first

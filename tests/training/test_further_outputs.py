@@ -76,8 +76,8 @@ def test_masks_reach_their_parameter_unless_something_else_fills_it(parameters, 
     assert loss((0 * one, *[3 * one] * further, *masks), one).asscalar() == expected
 
 
-def test_the_logged_masks_are_those_that_are_drawn_and_have_curves(example, cli, shapes):
-    example("sparse_masks")
+def test_the_logged_masks_are_those_that_are_drawn_and_have_curves(manual_example, cli, shapes):
+    manual_example("sparse_masks")
     model, logged = resattn.load("r/last"), records("r")[-1]
     images = mx.nd.concat(*model.batches(path.read_bytes() for path in shapes.parent.glob("images/test/*/*")), dim=0)
     net, masks = model.build(), []
@@ -93,8 +93,8 @@ def test_the_logged_masks_are_those_that_are_drawn_and_have_curves(example, cli,
     assert "mask2_std" in Path("c.svg").read_text()
 
 
-def test_an_auxiliary_head_learns_and_the_model_needs_no_file(example, cli):
-    example("TwoHeads", "--save-period", 1, "--wd", 0)
+def test_an_auxiliary_head_learns_and_the_model_needs_no_file(manual_example, cli):
+    manual_example("TwoHeads", "--save-period", 1, "--wd", 0)
     before, after = weights("r/checkpoints/epoch-0001"), weights("r/last")
     assert after["auxiliary.weight"].shape == (3, 16 * 14 * 14)
     assert not np.array_equal(before["auxiliary.weight"], after["auxiliary.weight"])

@@ -18,9 +18,9 @@ EVERYTHING = [
 
 
 @pytest.mark.parametrize("word", ["mine.py:loss", "mine.py:cutout", "mine.py:lamb"])
-def test_a_part_and_its_keyword_argument_change_what_is_learnt(example, word):
-    example(word, "--epochs", 1)
-    example(word, "--epochs", 1, "--save-dir", "default", keywords=False)
+def test_a_part_and_its_keyword_argument_change_what_is_learnt(manual_example, word):
+    manual_example(word, "--epochs", 1)
+    manual_example(word, "--epochs", 1, "--save-dir", "default", keywords=False)
     assert outcome("r")["last"] != outcome("default")["last"]
 
 
@@ -82,7 +82,7 @@ def test_a_fault_is_one_line(refusal, shapes, flags, source, message):
 
 @pytest.mark.slow
 def test_the_manuals_grid_is_compared_moved_and_retrained(cli, shapes):
-    Path("ideas.yaml").write_text(re.search(r"```yaml\n(# ideas.yaml.*?)```", MANUAL, re.S)[1])
+    Path("ideas.yaml").write_text(re.search(r"```yaml\n(# ideas.yaml.*?)```", MANUAL.read_text(), re.S)[1])
     cli("tune", "--grid", "ideas.yaml", *TINY[:4], "--data", shapes, "--epochs", 1, "--seed", 1, "--tensorboard", 0)
     groups = json.loads(cli("compare", "runs/ideas", "--json").out)["groups"]
     assert [group["name"] for group in groups] == ["baseline", "cutout", "sparse-0.1", "sparse-1", "lamb"]

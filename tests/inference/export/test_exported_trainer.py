@@ -32,7 +32,6 @@ from resattn.data.dataset import open_dataset
 from resattn.data.pipeline import Augmentation
 from resattn.data.records.recordio import MAGIC
 from resattn.distributed.cluster import Cluster
-from resattn.library import Cluster, make_loader
 from resattn.training.initial_weights import start_from
 from resattn.training.loaders import make_loader
 
