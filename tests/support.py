@@ -94,6 +94,15 @@ def decode_with_mxnet(content):
     return mx.image.imdecode(content).asnumpy()
 
 
+def number_after(words, text):
+    return float(re.search(re.escape(words) + r"(-?\d+(\.\d+)?(e[-+]\d+)?)", text)[1])
+
+
+def assert_drawn(path):
+    """The file is a picture, and no blank one."""
+    assert len(np.unique(Image.open(path).convert("L"))) > 16
+
+
 def manifest(prefix):
     return json.loads(Path(f"{prefix}.json").read_text())
 

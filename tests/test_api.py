@@ -8,6 +8,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.special import softmax
 from support import execute, outcome, records, weights
 
 import resattn
@@ -32,22 +33,48 @@ def build(outputs):
 """
 
 
-def test_pack_train_twice_and_use_the_model(shapes, cli):
+@pytest.fixture(scope="module")
+def result(shapes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("api")
+    return resattn.train(data=shapes, mix_up=True, save_dir=folder / "run", log_dir=folder, **TINY)
+
+
+@pytest.fixture
+def file(shapes):
+    return shapes.parent / "images/test/1/0.png"
+
+
+def test_what_was_packed_trains_twice_alike_into_two_folders(shapes):
     assert resattn.pack(Path("data/set"), shapes.parent / "images", num_thread=1).classes == ["0", "1", "2"]
     first, second = (resattn.train(data=Path("data/set"), mix_up=True, **TINY) for _ in range(2))
     assert first.save_dir != second.save_dir and outcome(first) == outcome(second)
-    model, file = resattn.load(first), shapes.parent / "images/test/1/0.png"
+
+
+def test_a_path_image_array_or_bytes_gets_what_the_command_predicts(cli, result, file):
+    model = resattn.load(result)
     predicted = model.predict([str(file), Image.open(file), np.asarray(Image.open(file)), file.read_bytes()])
-    printed = json.loads(cli("predict", first.save_dir, file, "--format", "json").out)[0]["top"]
-    np.testing.assert_allclose(
-        predicted,
-        [[next(g["probability"] for g in printed if g["class"] == name) for name in model.classes]] * 4,
-        atol=1e-6,
-    )
-    logits = model.embed([file] * 70) @ weights(first.save_dir / "best")["output.weight"].T
-    np.testing.assert_allclose(np.exp(logits) / np.exp(logits).sum(1, keepdims=True), [predicted[0]] * 70, atol=1e-5)
+    printed = json.loads(cli("predict", result.save_dir, file, "--format", "json").out)[0]["top"]
+    expected = [next(g["probability"] for g in printed if g["class"] == name) for name in model.classes]
+    np.testing.assert_allclose(predicted, [expected] * 4, atol=1e-6)
+
+
+def test_embed_gives_the_heads_inputs_also_beyond_one_batch(result, file):
+    model = resattn.load(result)
+    logits = model.embed([file] * 70) @ weights(result.save_dir / "best")["output.weight"].T
+    np.testing.assert_allclose(softmax(logits, axis=1), [model.predict(file)[0]] * 70, atol=1e-5)
+
+
+def test_one_image_or_none_still_gives_rows(result, file):
+    model = resattn.load(result)
     assert model.predict(file).shape == (1, 3) and model.predict([]).shape == (0, 3)
-    assert model.evaluate().values["accuracy"] == first.best
+
+
+def test_evaluate_gives_the_runs_best_score(result):
+    assert resattn.load(result).evaluate().values["accuracy"] == result.best
+
+
+def test_each_mistake_raises_its_own_kind_of_error(result, shapes, file):
+    model = resattn.load(result)
     for error, message, call in [
         (resattn.DataError, "absent.jpg: No such file", lambda: model.predict([file, "absent.jpg"])),
         (resattn.DataError, "image 0: it is a dict", lambda: model.predict([{}])),

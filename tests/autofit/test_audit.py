@@ -40,18 +40,21 @@ def test_audit_ranks_wrong_labels_and_finds_copies(cli, shapes, tiny_backbone):
     assert Image.open("audit.png").width > 400
 
 
-def test_resized_copies_are_found_and_so_is_an_outlier(random):
+def test_a_resized_copy_is_grouped_with_its_original_alone():
     images = [photo(200, 150, seed) for seed in range(30)]
     files = [*map(encoded, images), encoded(images[4].resize((80, 60)), "JPEG", quality=60)]
-    features = random.normal(5, 1, (31, 50))
-    features[7] = random.normal(0, 5, 50)
     hashes = np.stack(list(map(perceptual_hash, files)))
     copies = group_copies(hashes, copy_radius(hashes))
     assert len(set(copies)) == 30 and copies[30] == copies[4]
+
+
+def test_only_the_outlier_gets_a_high_score(random):
+    features, copies = random.normal(5, 1, (31, 50)), np.array([*range(30), 4])
+    features[7] = random.normal(0, 5, 50)
     assert np.flatnonzero(outlier_scores(features, copies) > 9).tolist() == [7]
 
 
-def test_audit_takes_a_precision(cli, shapes, tiny_backbone):
+def test_audit_caches_the_features_of_each_precision_apart(cli, shapes, tiny_backbone):
     for precision in 0, 1:
         cli("audit", shapes, "--init-from", tiny_backbone, "--bfloat16", precision)
     assert len(list(Path("cache/features").iterdir())) == 2  # each precision has features of its own

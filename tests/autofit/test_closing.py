@@ -122,7 +122,7 @@ def test_under_a_fixed_camera_every_test_image_is_scored_and_no_label_conflicts(
     assert " 0  conflict" in cli("audit", "packed", "--init-from", backbone).out
 
 
-def test_audit_shows_a_few_scenes(cli, backbone):
+def test_audit_finds_the_bursts_and_shows_each_as_one_scene(cli, backbone):
     write_bursts("bursts", range(40))
     resattn.pack("packed", "bursts", num_thread=1)
     found = resattn.audit("packed", init_from=backbone)
@@ -155,9 +155,12 @@ def test_an_imbalanced_set_gets_its_baseline_and_weights_raise_the_rare_classes_
     assert resattn.load("runs/parts_2").evaluate(rare, "train").values["recall"] > 0.6
 
 
-def test_monitor_leads_the_score_and_chooses_the_penalty_and_metrics_follow(fit, rare, monkeypatch):
+def test_the_monitor_leads_the_score_and_the_other_metrics_follow(fit, rare):
     printed = fit(rare, "--monitor", "f1", "--metrics", "recall")
     assert re.search(r"^Score on .*: f1 .*\n  accuracy .*\n  recall .*interval", printed, re.M)
+
+
+def test_the_monitor_chooses_the_penalty(fit, rare, monkeypatch):
     monkeypatch.setattr("resattn.autofit.cross_validation._PENALTIES", [0.3, 1e-3])
     by_recall = fit(rare, "--monitor", "recall")
     each = [fit(rare, "--monitor", "recall", "--probe", penalty) for penalty in (0.3, 1e-3)]

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
-from support import log_of, outcome, records, write_shapes
+from support import log_of, number_after, outcome, records, write_shapes
 
 import resattn
 from resattn.autofit.fit_request import FitRequest
@@ -89,18 +89,32 @@ def write_strips(random, folder, count):
         Image.fromarray(pixels).save(f"{folder}/{number % 3}/{number}.png")
 
 
-@pytest.mark.learns
-def test_fit_sees_the_edges_of_an_image_in_its_probe_and_in_fine_tuning(cli, tiny_backbone, monkeypatch, random):
+@pytest.fixture
+def fit_strips(cli, tiny_backbone, random):
     write_strips(random, "strips/train", 36)
     write_strips(random, "strips/val", 36)
-    common = ["fit", "strips", "--init-from", tiny_backbone, "--form", "imagenet", "--model", "attention_mini"]
-    printed = cli(*common).out
-    assert "The net sees each whole image, squashed to " in printed and "36 validation images: accuracy 1.0" in printed
-    printed = cli(*common, "--crop-mode", "center").out
-    assert "of each image, cropped to " in printed and "36 validation images: accuracy 0." in printed
+    net = "--init-from", tiny_backbone, "--form", "imagenet", "--model", "attention_mini"
+    return lambda *flags: cli("fit", "strips", *net, *flags).out
+
+
+@pytest.mark.learns
+def test_the_probe_sees_the_edges_of_an_image(fit_strips):
+    printed = fit_strips()
+    assert "The net sees each whole image, squashed to " in printed
+    assert number_after("36 validation images: accuracy ", printed) == 1
+
+
+@pytest.mark.learns
+def test_a_centre_crop_hides_the_edges_and_leaves_chance(fit_strips):
+    printed = fit_strips("--crop-mode", "center")
+    assert "of each image, cropped to " in printed
+    assert number_after("36 validation images: accuracy ", printed) < 0.7  # a third, with a deviation of 0.08
+
+
+def test_fine_tuning_sees_the_edges_of_an_image(fit_strips, monkeypatch):
     drawn = []
     monkeypatch.setattr("resattn.train_cifar.build_augmentation", lambda c: drawn.append(c) or build_augmentation(c))
-    cli(*common, "--epochs", 1)
+    fit_strips("--epochs", 1)
     assert {(each.crop_scale, each.crop_aspect) for each in drawn if each.takes_steps} == {((1, 1), (1, 1))}
 
 
@@ -137,13 +151,20 @@ def test_fit_takes_the_keywords_of_pack(tiny_backbone):
     assert "On 8 validation images" in resattn.fit("few", init_from=tiny_backbone, val_fraction=0.2).summary
     packing = {"task": "classification", "val_fraction": 0.5}
     assert "n 20 validation images" in resattn.fit("few", init_from=tiny_backbone, packing=packing).summary
+
+
+def test_a_misspelt_keyword_of_pack_gets_a_suggestion():
+    Path("few").mkdir()
     with pytest.raises(resattn.EngineError, match="did you mean val_fraction"):
         resattn.fit("few", val_split=0.2)
+
+
+def test_train_sends_a_keyword_of_pack_to_fit():
     with pytest.raises(resattn.EngineError, match="give --val-fraction to im2rec or fit"):
         resattn.train(val_fraction=0.2)
 
 
-def test_two_fits_never_share_a_folder():
+def test_two_fits_at_once_get_two_folders():
     Path("photos").mkdir()
     both, folders = threading.Barrier(2), []
 
@@ -156,6 +177,10 @@ def test_two_fits_never_share_a_folder():
     claim()
     other.join()
     assert sorted(folders) == ["runs/photos", "runs/photos_2"]
+
+
+def test_a_folder_that_another_fit_is_using_is_refused():
+    Path("photos").mkdir()
     with FitRequest.of("photos", 0, 0, {"save_dir": "mine"}, 0).claim_folder():  # noqa: SIM117
         with pytest.raises(resattn.EngineError, match="another fit is using"):
             resattn.fit("photos", save_dir="mine")

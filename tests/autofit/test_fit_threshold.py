@@ -16,24 +16,31 @@ from resattn.launch.protocol import STOPPED
 pytestmark = pytest.mark.usefixtures("own_feature_cache")
 
 
-@pytest.mark.learns
-def test_fit_sets_it_out_of_fold_for_a_probe_and_on_validation_after_fine_tuning(
-    cli, plain_run, new_images, shapes, monkeypatch
-):
+@pytest.fixture
+def fit(cli, plain_run):
     write_shapes(Path("photos/train"), [120, 120, 120], seed=11)
     write_shapes(Path("photos/val"), [8, 8, 8], seed=12)
+    start = "--init-from", plain_run(), "--new-head"
+    return lambda folder, *flags, source="photos": cli("fit", source, *start, "--save-dir", folder, *flags).out
 
-    def fit(folder, *flags, source="photos"):
-        return cli("fit", source, "--init-from", "run", "--new-head", "--save-dir", folder, *flags).out
 
-    plain_run()
+@pytest.mark.learns
+def test_a_probes_threshold_is_set_out_of_fold(fit, new_images):
     assert "20% of images like the 360 held-out" in fit("probe", "--unknown-fraction", 0.2)
     probe = resattn.load("probe")
     assert 0.1 < probe.unknown(new_images / "new").mean() < 0.3 and probe.unknown(new_images / "stripes").all()
-    with monkeypatch.context() as patch:
-        patch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
-        assert "5% of images like the 24 held-out" in fit("tuned", "--epochs", 1, "--lr", 0.001)
-    assert "like the 31 held-out" in fit("seen", source=shapes)  # the first weights were trained on these
+
+
+def test_after_fine_tuning_it_is_set_on_the_validation_images(fit, monkeypatch):
+    monkeypatch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
+    assert " 5% of images like the 24 held-out" in fit("tuned", "--epochs", 1, "--lr", 0.001)
+
+
+def test_it_is_not_set_on_images_that_the_first_weights_were_trained_on(fit, shapes):
+    assert "like the 31 held-out" in fit("seen", source=shapes)
+
+
+def test_too_few_images_or_a_fraction_of_zero_leave_no_threshold(fit):
     assert "flagging 0.1% takes 999" in fit("few", "--unknown-fraction", 0.001)
     resattn.fit("photos", init_from="run", save_dir="off", unknown_fraction=0)
     assert resattn.load("few").detector is None and resattn.load("off").detector is None

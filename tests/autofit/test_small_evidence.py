@@ -77,11 +77,18 @@ def test_fit_chooses_attention_where_the_linear_probe_misses_the_evidence(fit, w
     assert scored.values["loss"] == pytest.approx(records("runs/dots")[0]["val_loss"], abs=2e-3)
 
 
-def test_head_overrides_the_choice(fit):
+def test_a_linear_head_can_be_forced_where_attention_would_win(fit):
     assert "Head: a linear probe" in fit("--head", "LINEAR", "--save-dir", "linear")
     assert not any("attention_head" in name for name in weights("linear/last"))
+
+
+def test_an_attention_head_can_be_forced_on_plain_images(fit):
     write_shapes(Path("plain"), [12, 12], seed=3, side=SIDE)
     assert "Head: an attention head" in fit("--head", "attention", "--save-dir", "forced", source="plain")
+
+
+@pytest.mark.learns
+def test_head_auto_leaves_the_choice_to_fit(fit):
     assert "Head: an attention head" in fit("--head", "auto")
 
 
@@ -104,11 +111,19 @@ def test_the_head_learns_any_kind_of_target(fit, world, task):
 
 
 @pytest.mark.learns
-def test_explain_and_report_show_the_attention_on_the_dot(cli, world, files):
+def test_explain_shows_the_attention_on_the_dot(world, files):
     model = resattn.load(world / "fitted")
     peaks = [np.unravel_index(heat.argmax(), heat.shape) for heat in model.explain(files)]
     assert np.mean([np.abs(peak - place_of(file)).max() <= 6 for peak, file in zip(peaks, files, strict=True)]) > 0.85
+
+
+def test_gradcam_also_explains_a_net_with_the_head(world, files):
+    model = resattn.load(world / "fitted")
     assert model.explain(files[:2], "gradcam").shape == (2, SIDE, SIDE)
+
+
+@pytest.mark.learns
+def test_the_report_explains_its_mistakes_by_attention(cli, world, files):
     Path("wrong/red").mkdir(parents=True)
     Path("wrong/red/a.png").write_bytes(files[0].read_bytes())
     cli("report", world / "fitted", "--data", "wrong")

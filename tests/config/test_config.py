@@ -29,6 +29,9 @@ def test_values_mean_what_they_look_like_and_flags_win():
     file = "\ufeff# mine\r\nWD: 1e-4\r\nOptimizer: SGD\r\n\r\nmix-up: true\r\nno_wd: 1\r\nmirror: no\r\nseed: 010\r\nlr: 1\r\nmean: 1 2 3\r\n"
     expected = Config(optimizer="sgd", mix_up=True, no_wd=True, mirror=False, seed=10, lr=0.5, mean=(1, 2, 3), std=())
     assert parse("--lr 5e-1 --std auto", file) == expected
+
+
+def test_flags_take_underscores_and_lists_in_any_case_and_separator():
     assert parse("--mix_up --metrics F1,auc kappa") == Config(mix_up=True, metrics=("f1", "auc", "kappa"))
 
 
@@ -60,8 +63,11 @@ def test_a_flag_wins_over_whatever_of_a_config_it_contradicts(flags, dropped):
     assert all(alone.changes(name) and not config.changes(name) for name in dropped) and config.lr == alone.lr
 
 
-def test_an_alias_of_a_list_is_read_and_a_size_may_have_two_sides():
+def test_a_yaml_alias_of_a_list_is_read():
     assert parse(file="mean: &same [1, 2, 3]\nstd: *same").std == (1, 2, 3)
+
+
+def test_a_size_may_have_two_sides():
     assert {parse(f"--input-size {size}").input_size for size in ("24x40", "24 40", "24,40", "24X40")} == {(24, 40)}
     assert parse(file=to_yaml(parse("--input-size 24x40"))).input_size == (24, 40)
 
@@ -118,7 +124,7 @@ def test_shipped_configs_are_found_by_name_and_survive_being_saved(path):
     assert config != Config() and parse(file=to_yaml(config)) == config
 
 
-def test_the_published_recipe():
+def test_the_cifar10_config_is_the_published_recipe():
     expected = Config(batch_size=128, warmup_epochs=10, mix_up=True, lr=0.2, weight_decay=8e-4)
     assert parse("--config attention56-cifar10") == expected
 

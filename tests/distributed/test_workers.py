@@ -44,7 +44,7 @@ def fit_alone(*flags, **net):
     return fit(make_task(make_net(**net), cluster), parse_flags(Settings, [*SHORT, *flags]), cluster)
 
 
-def test_the_clusters_operations_and_that_it_listens_on_loopback_alone():
+def test_the_cluster_gathers_sums_and_listens_on_loopback_alone():
     output = execute(*launcher("-n", 2, "--servers", 2), *worker("primitives"))
     assert output.count("checked; 5 processes listen on {'127.0.0.1'}") == 2 == len(output.splitlines())
 
@@ -71,13 +71,16 @@ def test_two_workers_match_one_process_on_the_joined_batch(flags, env):
             np.testing.assert_allclose(ours[key], solo[key], atol=1e-5, err_msg=key)
 
 
-def test_a_plain_process_opens_a_cluster_twice_and_a_cpu_has_no_cuda_graphs():
+def test_a_plain_process_opens_a_cluster_twice_with_the_same_draws():
     def draw():
         prepare()
         with open_cluster(Settings(seed=3)) as cluster:
             return cluster.sum("same name", mx.nd.random.normal(shape=4, ctx=cluster.device)).asnumpy().tolist()
 
     assert draw() == draw()
+
+
+def test_a_cpu_has_no_cuda_graphs():
     with pytest.raises(EngineError, match="--cuda-graphs needs a GPU"), open_cluster(Settings(cuda_graphs=True)):
         pass
 
@@ -95,7 +98,7 @@ def test_compressed_gradients_are_what_the_method_defines(compression):
 
 
 @needs_same_bits
-def test_faults_signals_and_other_worker_counts(shapes, train, cli):
+def test_a_job_outlives_faults_and_resumes_on_any_number_of_workers(shapes, train, cli):
     """The short fault drill: each role is killed in turn, and then the job is asked to stop."""
     flags = ["--data", shapes, "--epochs", 14, "--mix-up", "--ema", 0.9, "--save-steps", 5, "--keep-last", 1]
     execute(*TWO, *TRAIN, *TINY, *flags, "--save-dir", "whole")
@@ -164,9 +167,3 @@ def test_the_optical_flow_example_beats_no_motion(prefix):
         f"Min epe: {best['val_epe']:.6f}" in output
         and Path("r/best").resolve().name == f"epoch-{best['epoch'] + 1:04d}"
     )
-
-
-def test_doctor_finds_this_installation_healthy(cli, monkeypatch):
-    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", "all")
-    report = cli("doctor").out.splitlines()
-    assert len(report) == 7 and all(line.startswith("ok") for line in report)

@@ -65,7 +65,14 @@ def test_copies_and_unfinished_runs_do_not_count(cli, refusal, runs):
     assert printed.out.splitlines()[1].split()[:3] == ["base", "1", f"{best:.4f}"]
     assert printed.out.splitlines()[2].endswith("lr=0.001 masks=0")
     assert "no run has finished" in refusal("compare", "cut")
-    assert "did not validate acuracy; did you mean accuracy" in refusal("compare", "copy", "--metric", "acuracy")
+
+
+def test_a_misspelt_metric_gets_a_suggestion(refusal, runs):
+    line = refusal("compare", runs / "base-seed1", "--metric", "acuracy")
+    assert "did not validate acuracy; did you mean accuracy" in line
+
+
+def test_a_missing_folder_is_named(refusal):
     assert "nowhere: no such folder" in refusal("compare", "nowhere")
 
 

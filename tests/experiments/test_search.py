@@ -8,7 +8,7 @@ import yaml
 from support import TINY, records
 
 
-def test_a_study_outlives_failed_trials_resumes_and_writes_the_best_config(cli, refusal, shapes):
+def test_a_study_outlives_failed_trials_resumes_and_writes_the_best_config(cli, shapes):
     def tune(trials, **status):
         return cli("tune", *TINY, "--data", shapes, "--space", "space.yaml", "--trials", trials, **status)
 
@@ -33,5 +33,8 @@ def test_a_study_outlives_failed_trials_resumes_and_writes_the_best_config(cli, 
     study.set_user_attr("--config", {})
     assert "pruned" in cli("tune", *TINY, "--data", shapes, "--space", "space.yaml", "--trials", 7, "--epochs", 99).out
     assert sqlite3.connect("runs/tune/study.db").execute("select count(*) from trials").fetchone() == (7,)
+
+
+def test_a_range_without_its_upper_end_is_refused(refusal):
     Path("space.yaml").write_text("lr: {low: 1}")
     assert "space.yaml: lr: give a list of choices" in refusal("tune", "--space", "space.yaml")

@@ -64,7 +64,7 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, plain_run
     np.testing.assert_array_equal(unknown, flags)
 
 
-def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, refusal, plain_run, shapes, new_images):
+def test_too_few_held_out_images_are_refused(refusal, plain_run):
     plain_run()
     assert "it has 0 independent held-out images, and flagging 5% takes 19" in refusal(
         "threshold", "run", "--split", "train"
@@ -73,6 +73,10 @@ def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, refusa
         "threshold", "run", "--unknown-fraction", 0.01
     )
     assert not list(Path("run").glob("unknown*"))
+
+
+def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, plain_run, shapes, new_images):
+    plain_run()
     shutil.copytree(new_images / "new", "mixed")
     shutil.copytree(new_images / "stripes", "mixed/stripes")
     for file in (shapes.parent / "images/train/0").iterdir():
@@ -82,12 +86,17 @@ def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, refusa
 
 
 @pytest.mark.learns
-def test_a_threshold_belongs_to_its_weights_and_damage_is_named(cli, refusal, plain_run, new_images):
-    path, image = resattn.load(plain_run()).set_threshold(), new_images / "stripes/0.png"
+def test_a_threshold_belongs_to_its_weights(cli, plain_run, new_images):
+    resattn.load(plain_run()).set_threshold()
+    image = new_images / "stripes/0.png"
     shutil.copytree("run", "copy")  # without links
     assert rows_of(cli, "copy", image)[0]["unknown"] is True
     cli("train", "--config", "run/config.yaml", "--save-dir", "copy", "--log-dir", ".", "--resume", "--epochs", 7)
     assert rows_of(cli, "copy/last", image)[0]["unknown"] is None
+
+
+def test_a_damaged_threshold_is_named(refusal, plain_run, new_images):
+    path, image = resattn.load(plain_run()).set_threshold(), new_images / "stripes/0.png"
     whole = path.read_bytes()
     for content in whole[:-9], whole[:-1] + bytes([whole[-1] ^ 1]), b"":
         path.write_bytes(content)

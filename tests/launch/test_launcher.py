@@ -46,10 +46,13 @@ def test_bpslaunch_keeps_arguments_whole_and_exits_with_the_workers_status():
     assert json.loads(execute(BIN / "bpslaunch", *python(script), *AWKWARD, status=7).splitlines()[0]) == AWKWARD
 
 
-def test_bpslaunch_names_what_is_missing():
+def test_bpslaunch_names_the_missing_variables():
     assert "needs DMLC_NUM_SERVER, DMLC_PS_ROOT_URI" in execute(
         BIN / "bpslaunch", "true", status=2, DMLC_NUM_WORKER="2"
     )
+
+
+def test_bpslaunch_names_a_missing_program():
     assert "nonesuch: No such file" in execute(BIN / "bpslaunch", "nonesuch", status=2)
 
 
@@ -60,7 +63,7 @@ def test_bpslaunch_gives_each_of_eight_gpus_its_place():
     assert environments == [{**shared, "BYTEPS_LOCAL_RANK": str(rank)} for rank in range(8)]
 
 
-def test_a_gpu_host_is_one_byteps_worker_and_a_cpu_process_is_one():
+def test_a_gpu_host_is_one_byteps_worker():
     other = Machine("10.0.0.2", 32, EIGHT_GPUS.gpus)
     _, second = plan_job(["x"], [EIGHT_GPUS, other], [None, None], None)
     assert [process.name for process in second] == ["server 1", *(f"rank {rank}" for rank in range(8, 16))]
@@ -71,13 +74,23 @@ def test_a_gpu_host_is_one_byteps_worker_and_a_cpu_process_is_one():
         "DMLC_NODE_HOST": "10.0.0.2",
     }
     assert expected.items() <= second[-1].env.items()
+
+
+def test_a_single_gpu_host_needs_no_server_or_scheduler():
     assert len(plan_job(["x"], [EIGHT_GPUS], [None], None)[0]) == 8
+
+
+def test_each_cpu_process_is_a_worker_with_its_share_of_the_cores():
     (cpu,) = plan_job(["x"], [Machine("127.0.0.1", 12)], [3], 2)
     assert [(p.env["DMLC_WORKER_ID"], p.env["OMP_NUM_THREADS"]) for p in cpu[3:]] == [
         ("0", "4"),
         ("1", "4"),
         ("2", "4"),
     ]
+
+
+def test_hosts_with_unequal_gpus_are_refused():
+    other = Machine("10.0.0.2", 32, EIGHT_GPUS.gpus)
     with pytest.raises(LaunchError, match="equally many GPUs"):
         plan_job(["x"], [EIGHT_GPUS, other], [None, 4], None)
 
@@ -153,7 +166,7 @@ def test_a_terminal_gets_a_progress_bar_with_the_expected_end(shapes, one_real_w
     assert job.wait() == 0 and b"left, ends " in shown
 
 
-def test_host_files_as_people_type_them():
+def test_host_files_are_read_as_people_type_them():
     Path("hosts").write_text(
         "\ufeff# my hosts\r\n\r\nme@a  Slots = 2 # big\r\n b:3\r\nc\t4 address=10.1.0.3\r\nd", newline=""
     )
@@ -164,10 +177,13 @@ def test_host_files_as_people_type_them():
         ("c", 4, "10.1.0.3"),
         ("d", None, None),
     ]
-    for text in "-oProxyCommand=x", "a b", "a slots=0", "a 1 2", "a\na", "":
-        Path("hosts").write_text(text)
-        with pytest.raises(LaunchError, match="^hosts: "):
-            ssh_hosts(Path("hosts"), "ssh", None)
+
+
+@pytest.mark.parametrize("text", ["-oProxyCommand=x", "a b", "a slots=0", "a 1 2", "a\na", ""])
+def test_a_faulty_host_file_is_refused(text):
+    Path("hosts").write_text(text)
+    with pytest.raises(LaunchError, match="^hosts: "):
+        ssh_hosts(Path("hosts"), "ssh", None)
 
 
 def test_a_dry_run_prints_commands_that_a_shell_reads_back(cli):

@@ -57,5 +57,8 @@ def test_old_drivers_and_wsl2_get_their_variables():
     usual = gpu_defaults((11, 8), native).items()
     assert gpu_defaults((11, 7), native).items() - usual == {("MXNET_USE_FUSION", "0")}
     assert gpu_defaults((12, 4), wsl2).items() - usual == {("DALI_DISABLE_NVML", "1")}
+
+
+def test_a_missing_driver_is_named():
     with pytest.raises(EngineError, match="no NVIDIA driver"):
-        gpu_defaults(None, native)
+        gpu_defaults(None, "6.8.0-45-generic")

@@ -44,9 +44,12 @@ def test_a_task_may_bring_its_optimizer_and_schedule():
     own = {"optimizer": mx.optimizer.RMSProp, "schedule": lambda progress: 0.5}
     fit_with("own", replace(SHORT, lr=0.02), **own)
     np.testing.assert_allclose(weights("own/last")["0.weight"], weights("ours/last")["0.weight"], atol=1e-6)
-    for option in {"momentum": 0.5}, {"warmup_epochs": 1}:
-        with pytest.raises(EngineError, match="has no effect, since this program has its own"):
-            fit_with("refused", replace(SHORT, **option), **own)
+
+
+@pytest.mark.parametrize("option", [{"momentum": 0.5}, {"warmup_epochs": 1}], ids=str)
+def test_an_option_of_the_optimizer_or_schedule_that_the_task_replaces_is_refused(option):
+    with pytest.raises(EngineError, match="has no effect, since this program has its own"):
+        fit_with("refused", replace(SHORT, **option), optimizer=mx.optimizer.RMSProp, schedule=lambda progress: 0.5)
 
 
 @pytest.mark.learns

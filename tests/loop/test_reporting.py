@@ -36,7 +36,7 @@ def test_validating_logging_saving_and_profiling_change_no_weight(train):
     assert "fused_convolution" in str(json.loads(Path("busy/profile.json").read_text())["traceEvents"])
 
 
-def test_periods_in_epochs(train):
+def test_validating_logging_and_saving_follow_their_periods_in_epochs(train):
     train("r", "--epochs", 7, "--val-period", 3, "--log-period", 2, "--save-period", 2, "--monitor", "loss", "-b", 48)
     assert ["val_loss" in record for record in records("r")] == [False, False, True, False, False, True, True]
     assert re.findall(r"(\[Epoch|epoch) (\d)", log_of("r")) == [
@@ -53,7 +53,7 @@ def test_periods_in_epochs(train):
     assert set(kept("r")) - {"epoch-0003"} == {f"epoch-000{n}" for n in (2, 4, 6, 7)}
 
 
-def test_a_length_in_steps_and_accumulation(cli, shapes):
+def test_a_length_in_steps_counts_updates_and_not_accumulated_batches(cli, shapes):
     flags = [flag for flag in TINY if flag not in ("--epochs", "2")]
     assert (
         "Batch size: 24 Num GPU: 1"

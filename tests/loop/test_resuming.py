@@ -1,3 +1,5 @@
+"""A resumed run ends on the same bits, or is refused."""
+
 import fcntl
 import os
 import resource
@@ -165,7 +167,7 @@ def test_a_finished_checkpoint_without_its_best_becomes_the_best(train):
     assert os.readlink("new/best") == "checkpoints/epoch-0003" != os.readlink("r/best")
 
 
-def test_the_users_own_files_in_the_runs_folder_stay(train):
+def test_the_users_own_config_in_the_runs_folder_stays(train):
     Path("r").mkdir()
     Path("r/config.yaml").write_text("seed: 3  # my lucky one\n")
     train("r", "--config", "r/config.yaml", "--epochs", 1)
@@ -174,6 +176,9 @@ def test_the_users_own_files_in_the_runs_folder_stay(train):
         Path("r/config.yaml").read_text() == "seed: 3  # my lucky one\n"
         and "epochs: 2" in Path("r/run-config.yaml").read_text()
     )
+
+
+def test_a_run_never_writes_over_the_users_metrics_file(train):
     Path("other").mkdir()
     Path("other/metrics.jsonl").write_text("mine")
     assert "other/metrics.jsonl: a run would write over this" in train("other", status=2).err

@@ -36,11 +36,14 @@ def test_the_tasks_optimizer_and_schedule_replace_the_scripts(run_copy, train):
     rewind("own", "again", "epoch-0001")
     run_copy(*edit, "--resume", "again")
     assert outcome("again") == outcome("own")
+
+
+def test_an_option_of_the_optimizer_that_the_task_replaces_is_refused(run_copy):
     with pytest.raises(EngineError, match="--weight-decay has no effect, since this program has its own optimizer"):
-        run_copy(*edit, *short, "--wd", 0.1)
+        run_copy("net=net,", f"net=net, {OWN}", *TINY, "--warmup-epochs", 5, "--wd", 0.1)
 
 
-def test_they_also_replace_those_of_a_shipped_config(run_copy):
+def test_the_tasks_optimizer_and_schedule_replace_those_of_a_shipped_config(run_copy):
     edit = "net=net,", f"net=net, {OWN}"
     run_copy(*edit, "--config", "digits", *TINY[:4], "--epochs", 1, "--lr", 0.002, "--save-dir", "r")
     run_copy(*edit, "--resume", "r", "--epochs", 2)

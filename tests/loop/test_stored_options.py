@@ -45,6 +45,9 @@ def test_flags_and_the_users_file_win_over_the_run_and_that_over_recipes(cli, re
         assert (config.epochs, config.steps, config.batch_size) == (*length, 8)
     assert parse_flags(Settings, ["--resume", "r"], epochs=9, seed=4).epochs == 1
     assert "this would be another run" in refusal("train", "--config", "attention56-cifar10", "--resume", "r")
+
+
+def test_resuming_a_missing_folder_is_refused(refusal):
     assert "typo: no such folder" in refusal("train", "--resume", "typo")
 
 

@@ -18,6 +18,9 @@ def test_the_distance_is_scipys_mahalanobis_with_a_shrunk_covariance():
     precision = np.linalg.inv(covariance / covariance.diagonal().mean() + np.eye(8))
     expected = cdist(others, means, "mahalanobis", VI=precision).min(axis=1) ** 2
     np.testing.assert_allclose(ClassStatistics.of(features, classes).distances(queries), expected, atol=1e-4)
+
+
+def test_classes_of_one_image_have_a_distance_too():
     lone = ClassStatistics.of(np.float32([[2, 0], [0, 3]]), np.arange(2))
     np.testing.assert_allclose(lone.distances(np.float32([[5, 0], [-1, 0], [0, 0]])), [0, 2, 1], atol=1e-6)
 
@@ -26,7 +29,11 @@ def test_the_distance_is_scipys_mahalanobis_with_a_shrunk_covariance():
 def test_on_average_the_threshold_flags_its_fraction_of_new_images(fraction, count):
     draws = np.random.default_rng(0).random((2000, count))
     flagged = [1 - Detector.of(None, scores, np.zeros(count), fraction, count).threshold for scores in draws]
-    assert np.mean(flagged) == pytest.approx(fraction, abs=0.004) and fewest_held_out(0.05) == 19
+    assert np.mean(flagged) == pytest.approx(fraction, abs=0.004)
+
+
+def test_flagging_a_twentieth_takes_19_images():
+    assert fewest_held_out(0.05) == 19
 
 
 def test_a_threshold_from_few_groups_seldom_flags_twice_its_fraction(random):

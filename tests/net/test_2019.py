@@ -85,9 +85,12 @@ def test_weights_of_2019_give_the_same_outputs(photo, layers):
         assert arrays.keys() == named_parameters(net).keys()
 
 
-def test_other_weights_have_no_architecture_and_an_export_is_refused():
+def test_other_weights_have_no_architecture():
     Path("other.params").write_bytes(dump_arrays({"output.weight": np.ones((2, 3), np.float32)}))
     assert read_weights_file("other.params")[0] is None
+
+
+def test_an_exports_weights_are_refused():
     Path("net-0000.params").write_bytes(dump_arrays({"arg:dense0_weight": np.ones(2, np.float32)}))
     with pytest.raises(NetError, match="net-0000.params: this is an exported model"):
         read_weights_file("net-0000.params")

@@ -1,3 +1,5 @@
+"""The attention nets, and how a net is named and stored."""
+
 import json
 import sys
 
@@ -24,12 +26,12 @@ def trainable(net, side):
     ("layers", "count"),
     [(56, 7_467_370), (92, 12_646_506), (128, 13_905_770), (164, 17_124_970), (236, 23_563_370), (452, 43_783_274)],
 )
-def test_cifar_parameter_counts(layers, count):
+def test_the_cifar_nets_have_the_documented_parameter_counts(layers, count):
     assert trainable(get_attention_cifar(10, num_layers=layers), 32) == count
 
 
 @pytest.mark.parametrize(("layers", "count"), [(56, 31_810_728), (92, 52_466_344)])
-def test_imagenet_parameter_counts(layers, count):
+def test_the_imagenet_nets_have_the_documented_parameter_counts(layers, count):
     assert trainable(get_attention_net(1000, num_layers=layers), 224) == count
 
 
@@ -71,10 +73,13 @@ def test_identity_initialisation_passes_the_input_on():
     np.testing.assert_allclose(layer(x)[:, :4].asnumpy(), x.asnumpy(), atol=1e-6)
 
 
-def test_the_mini_nets_masks_can_be_left_out_and_its_output_scaled():
+def test_the_mini_nets_masks_can_be_left_out():
     assert [
         sum(isinstance(b, Attention) for b in walk(get_attention_mini(masks=masks))) for masks in (True, False)
     ] == [2, 0]
+
+
+def test_the_mini_nets_output_can_be_scaled():
     whole, scaled = (
         Architecture("attention_mini", 3, options={"width": 0.1, "output_scale": scale}).build((16, 16), mx.cpu())
         for scale in (1, 0.25)

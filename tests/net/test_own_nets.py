@@ -156,12 +156,19 @@ def test_a_fault_in_the_file_is_one_line(mine, file, old, new, message):
     assert "\n" not in str(caught.value)
 
 
-def test_opening_a_checkpoint_runs_no_code(mine):
-    graph = dump_graph(mine.build(SIZE, CPU))
+def test_a_checkpoint_without_its_graph_never_falls_back_on_the_file(mine):
     with pytest.raises(NetError, match="lacks its graph"):
         Architecture.from_plain(mine.to_plain())
+
+
+def test_a_stored_graph_cannot_run_python(mine):
+    graph = dump_graph(mine.build(SIZE, CPU))
     with pytest.raises(NetError, match="the operator Custom"):
         load_graph(graph.replace(b'"Activation"', b'"Custom"'), SIZE, CPU)
+
+
+def test_a_damaged_graph_is_named(mine):
+    graph = dump_graph(mine.build(SIZE, CPU))
     for damaged in graph[:-9], graph.replace(b'"Activation"', b'"Nothing"'), graph.replace(b"[[0,0]", b"[[999,0]"):
         with pytest.raises(NetError, match="damaged"):
             load_graph(damaged, SIZE, CPU)

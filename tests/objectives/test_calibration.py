@@ -10,10 +10,14 @@ from resattn.objectives.multilabel import Multilabel
 ABC = Classification(list("abc"), "cross-entropy")
 
 
-def test_calibration_finds_the_temperature_and_a_threshold_for_a_timid_tag(random):
+def test_the_temperature_undoes_a_factor_on_the_logits(random):
     logits = random.normal(0, 2, (4000, 3))
     labels = (logits + random.gumbel(size=logits.shape)).argmax(1)
     assert ABC.calibration(3 * logits, ABC.targets(labels))["temperature"] == pytest.approx(3, rel=0.08)
+
+
+def test_a_timid_tag_gets_a_threshold_that_raises_its_f1(random):
+    logits = random.normal(0, 2, (4000, 3))
     truth, timid = 1.0 * (logits + random.logistic(size=logits.shape) > 0), logits - [3, 0, 0]
     plain = Multilabel(list("abc"), "cross-entropy")
     tags = Multilabel(list("abc"), "cross-entropy", **plain.calibration(timid, truth))

@@ -113,7 +113,7 @@ def encode(task, **columns):
         {"tag1": "a/b//NA", "tag2": "b///"},
     ],
 )
-def test_tags_as_people_write_them(columns):
+def test_tags_are_read_as_people_write_them(columns):
     found = encode("multilabel", **columns)
     assert (found.names, found.values[found.known].tolist()) == (["a", "b"], [[1, 1], [0, 1], [0, 0]])
 
@@ -129,7 +129,7 @@ def test_beside_another_separator_a_tag_may_hold_spaces():
 @pytest.mark.parametrize(
     "cells", ["1234.5/-0.25/NA", "1234,5/−0,25/", "1.234,5/-,25/NaN", "1,234.5/-2.5E-1/null", "1\u00a0234,5/-０,250/NA"]
 )
-def test_numbers_as_people_write_them(cells):
+def test_numbers_are_read_as_people_write_them(cells):
     found = encode("regression", id="1/2/3", size=cells, note="a/b/c")
     assert (found.names, found.values[found.known].tolist()) == (["size"], [[1234.5], [-0.25]])
 

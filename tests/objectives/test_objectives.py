@@ -38,8 +38,11 @@ def loss(name, scores=SCORES, mass=ONE_HOT, smoothing=0, weights=None, task="cla
     return function((mx.nd.array(scores),), (mx.nd.array(mass),), Progress(25, 100, 10)).mean().asscalar()
 
 
-def test_cross_entropy_with_smoothing_and_mixing():
+def test_cross_entropy_is_scikit_learns_log_loss():
     assert loss("cross-entropy") == pytest.approx(sk.log_loss(LABELS, P), rel=1e-5)
+
+
+def test_cross_entropy_smooths_mixed_targets():
     smoothed = np.where(ONE_HOT, 0.9, 0.1 / 6)
     expected = -np.mean(np.sum((0.3 * smoothed + 0.7 * smoothed[::-1]) * np.log(P), axis=1))
     assert loss("cross-entropy", mass=0.3 * ONE_HOT + 0.7 * ONE_HOT[::-1], smoothing=0.1) == pytest.approx(
@@ -47,7 +50,7 @@ def test_cross_entropy_with_smoothing_and_mixing():
     )
 
 
-def test_focal():
+def test_the_focal_loss_follows_its_formula():
     expected = np.mean(-0.25 * (1 - TRUE_P) ** 1.5 * np.log(TRUE_P))
     assert loss("focal", focal_alpha=0.25, focal_gamma=1.5) == pytest.approx(expected, rel=1e-5)
 
@@ -71,7 +74,7 @@ def test_soft_kappa_is_scikit_learns_when_the_outputs_are_certain():
     ("name", "cost"),
     [("mse", np.square), ("mae", np.abs), ("smooth-l1", lambda d: np.where(abs(d) < 1, d**2 / 2, abs(d) - 0.5))],
 )
-def test_regression_losses(name, cost):
+def test_a_grades_loss_is_the_cost_of_its_distance(name, cost):
     assert loss(name, SCORES[:, :1] + 3) == pytest.approx(np.mean(cost(SCORES[:, 0] + 3 - LABELS)), rel=1e-5)
 
 
@@ -157,17 +160,21 @@ def test_unknown_tags_are_masked_out_of_the_loss_and_the_metrics(lam):
     assert not objective.assess(np.where(known, TAGS, 0.9), labels).wrongness.any()
 
 
-def test_the_tags_losses():
-    p = expit(SCORES)
-    assert loss("cross-entropy", mass=TAGS, task="multilabel") == pytest.approx(
-        sk.log_loss(TAGS.ravel(), p.ravel()), rel=1e-5
-    )
-    right = np.where(TAGS, p, 1 - p)
+def test_the_tags_cross_entropy_is_scikit_learns_log_loss():
+    expected = sk.log_loss(TAGS.ravel(), expit(SCORES).ravel())
+    assert loss("cross-entropy", mass=TAGS, task="multilabel") == pytest.approx(expected, rel=1e-5)
+
+
+def test_smoothing_gives_each_tag_a_share_of_the_other_answer():
+    right = np.where(TAGS, expit(SCORES), 1 - expit(SCORES))
     smoothed = -np.mean(0.9 * np.log(right) + 0.1 * np.log(1 - right))
     assert loss("cross-entropy", mass=TAGS, smoothing=0.1, task="multilabel") == pytest.approx(smoothed, rel=1e-5)
-    assert loss("focal", mass=TAGS, task="multilabel") == pytest.approx(
-        -np.mean((1 - right) ** 2 * np.log(right)), rel=1e-5
-    )
+
+
+def test_the_tags_focal_loss_follows_its_formula():
+    right = np.where(TAGS, expit(SCORES), 1 - expit(SCORES))
+    expected = -np.mean((1 - right) ** 2 * np.log(right))
+    assert loss("focal", mass=TAGS, task="multilabel") == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e12])

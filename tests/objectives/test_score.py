@@ -16,7 +16,7 @@ def test_a_proportion_gets_wilsons_interval():
 
 
 @pytest.mark.parametrize("groups", [6, 40])
-def test_it_covers_the_truth_although_a_groups_images_err_together(random, groups):
+def test_the_interval_covers_the_truth_although_a_groups_images_err_together(random, groups):
     group_of, covered = np.arange(groups).repeat(8), 0
     for _ in range(400):
         low, high = score_of_rows(

@@ -61,6 +61,9 @@ def test_a_plateau_drops_the_learning_rate_after_its_patience():
     assert found == [1, 1, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125]
 
 
-def test_the_learning_rate_scales_with_the_global_batch_or_as_in_2019():
+def test_the_learning_rate_scales_with_the_global_batch():
     assert peak_lr(Settings(lr=0.1, base_batch=256, accumulate=2), 64, 8) == pytest.approx(0.4)
+
+
+def test_the_2019_learning_rate_is_divided_by_the_workers():
     assert peak_lr(Settings(lr=1.6, legacy_scaling=True), 128, 8) == pytest.approx(0.2)

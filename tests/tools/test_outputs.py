@@ -95,9 +95,12 @@ def test_inputs_and_checkpoints_are_refused_by_any_name(cli, refusal, command):
     assert contents() == before
 
 
-def test_a_downloaded_model_and_an_archive_of_ours_stay(cli, refusal, command):
+def test_a_downloaded_model_stays(refusal, command):
     save_file({"weight": np.ones(3)}, "model.safetensors", {"format": "pt"})
     assert "did not write it" in refusal(*command("export run --format safetensors"))
+
+
+def test_an_archive_that_holds_an_export_stays(cli, refusal, command):
     cli(*command("export run"))
     with tarfile.open("backup.tar", "w") as archive:
         archive.add("model.onnx")

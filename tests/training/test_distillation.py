@@ -126,10 +126,13 @@ def test_fit_teaches_its_probe_and_calls_nothing_held_out_that_the_teacher_saw(c
     assert "so the next two figures are not held out" in cli(*common, "--epochs", 1).out
 
 
-def test_a_teacher_of_other_classes_or_a_changed_one_is_refused(cli, train, teacher):
+def test_a_teacher_of_other_classes_is_refused(cli, train, teacher):
     write_shapes(Path("four"), [10] * 4, seed=3)
     cli("im2rec", "four", "four", "-j", 1)
     assert "does not know the class '3'" in train("r", "--data", "four", "--teacher", teacher, status=2).err
+
+
+def test_a_run_does_not_resume_with_a_changed_teacher(cli, train, teacher):
     shutil.copytree(teacher, "t", symlinks=True)
     train("r", "--teacher", "t/last", "--epochs", 1)
     cli("train", "--config", "t/config.yaml", "--resume", "t", "--epochs", 7)

@@ -18,16 +18,22 @@ def mixed(epoch=0, number=0, rank=0, **options):
     return images.asnumpy(), mass[0, 0]
 
 
-def test_mix_up_draws_one_lam_from_beta_for_each_batch_and_rank():
+def test_mix_up_draws_one_lam_from_beta_for_each_batch():
     shares = [mixed(number=n, mix_up=True, alpha=4)[1] for n in range(300)]
     assert np.mean(shares) == pytest.approx(0.5, abs=0.03) and np.var(shares) == pytest.approx(1 / 36, rel=0.2)
+
+
+def test_each_rank_has_its_own_repeatable_lam():
     assert mixed(mix_up=True)[1] == mixed(mix_up=True)[1] != mixed(rank=1, mix_up=True)[1]
 
 
-def test_cutmix_pastes_a_box_and_takes_turns_with_mix_up():
+def test_a_small_alpha_spreads_the_sizes_of_cutmixs_boxes():
     def spread(alpha):
         return np.std([mixed(number=n, cutmix=True, cutmix_alpha=alpha)[1] for n in range(60)])
 
     assert spread(0.2) > 1.5 * spread(50)
+
+
+def test_cutmix_pastes_a_box_and_takes_turns_with_mix_up():
     boxes = [np.isin(mixed(number=n, cutmix=True, mix_up=True)[0], [0, 1]).all() for n in range(100)]
     assert 0.35 < np.mean(boxes) < 0.65

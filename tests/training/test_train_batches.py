@@ -48,22 +48,25 @@ def test_early_epochs_see_other_sizes(shapes):
 
 
 @pytest.mark.learns
-def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train, random):
-    Path("blind.py").write_text(BLIND_NET)
-    images, labels = [encoded(photo(8, 8))] * 3000, random.permutation([0] * 2700 + [1] * 300)
-    write_records("tail_train.rec", images, labels)
-    write_records("tail_val.rec", images[:1], [1])
-    for flags, drawn, believed in [
+@pytest.mark.parametrize(
+    ("flags", "drawn", "believed"),
+    [
         ("--sampling uniform", [0.1, 0.1], 0.1),
         ("--sampling balanced", [0.5, 0.5], 0.5),
         ("--sampling decaying --balance-decay 0.2", [0.5, 0.224], 0.224),
         ("--loss-weighting balanced", [0.1, 0.1], 0.5),
         ("--loss-weighting decaying --balance-decay 0.2", [0.1, 0.1], 0.224),
         ("--class-weights 1,18", [0.1, 0.1], 0.667),
-    ]:
-        common = "--data tail --shift 0 --mirror 0 --metrics confusion -b 100 --model blind.py --width 1 --momentum 0 --lr 1.5"
-        train(flags, *flags.split(), *common.split())
-        assert [sum(record["train_confusion"][1]) / 3000 for record in records(flags)] == pytest.approx(
-            drawn, abs=0.08
-        ), flags
-        assert np.exp(-records(flags)[-1]["val_loss"]) == pytest.approx(believed, abs=0.07), flags
+    ],
+)
+def test_each_way_of_rebalancing_changes_what_is_drawn_or_learnt(train, random, flags, drawn, believed):
+    Path("blind.py").write_text(BLIND_NET)
+    images, labels = [encoded(photo(8, 8))] * 3000, random.permutation([0] * 2700 + [1] * 300)
+    write_records("tail_train.rec", images, labels)
+    write_records("tail_val.rec", images[:1], [1])
+    common = (
+        "--data tail --shift 0 --mirror 0 --metrics confusion -b 100 --model blind.py --width 1 --momentum 0 --lr 1.5"
+    )
+    train("r", *flags.split(), *common.split())
+    assert [sum(record["train_confusion"][1]) / 3000 for record in records("r")] == pytest.approx(drawn, abs=0.08)
+    assert np.exp(-records("r")[-1]["val_loss"]) == pytest.approx(believed, abs=0.07)

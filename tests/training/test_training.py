@@ -86,9 +86,13 @@ def test_foreign_grey_records_sorted_by_class_train_without_a_manifest(train):
     assert records("r")[-1]["val_accuracy"] == 1
 
 
-def test_photos_get_the_imagenet_form(cli, refusal):
+def test_photos_refuse_a_shift(refusal):
     write_records("p.rec", [photo(100 + n, 80, n) for n in range(20)], [0, 1] * 10)
     assert "--shift has no effect in the imagenet form" in refusal("train", "--data", "p", "--shift", 2)
+
+
+def test_photos_get_the_imagenet_form(cli):
+    write_records("p.rec", [photo(100 + n, 80, n) for n in range(20)], [0, 1] * 10)
     assert (
         "seen at 224 x 224"
         in cli("train", *"--data p --width 0.0625 --steps 1 -b 2 --save-dir r --val-ratio 1".split()).out

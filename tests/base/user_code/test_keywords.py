@@ -31,13 +31,13 @@ def test_values_have_the_types_that_they_spell(flags, file):
     assert repr(kwargs(flags, file)) == repr(dict(sorted(EXPECTED.items())))
 
 
-def test_they_survive_a_runs_config():
+def test_keyword_arguments_survive_a_runs_config():
     given = EXPECTED | {"code": "'007'", "text": "a, b=c", "limit": float("inf"), "pair": (1, 2.0)}
     stored = to_yaml(configure(Config, None, {"loss": "mine.py", "loss_kwargs": given}))
     assert repr(kwargs(file=stored)) == repr(dict(sorted((given | {"code": "007"}).items())))
 
 
-def test_flags_override_them_one_by_one_unless_the_function_is_another():
+def test_flags_override_keyword_arguments_one_by_one_unless_the_function_is_another():
     file = "loss: mine.py:f\nloss_kwargs: {a: 1, b: 2}"
     assert kwargs("--loss-kwargs b=3 --loss moved/mine.py:f", file) == {"a": 1, "b": 3}
     assert kwargs("--loss mine.py:g --loss-kwargs b=3", file) == {"b": 3}
@@ -57,12 +57,12 @@ def test_flags_override_them_one_by_one_unless_the_function_is_another():
         ("--optimizer lamb", "or your own as FILE.py:FUNCTION"),
     ],
 )
-def test_mistakes_are_refused(flags, message):
+def test_a_mistake_in_a_part_or_its_keyword_arguments_is_refused(flags, message):
     with pytest.raises(EngineError, match=message):
         kwargs(flags)
 
 
-def test_a_search_varies_some_and_keeps_the_others():
+def test_a_search_varies_some_keyword_arguments_and_keeps_the_others():
     Path("s.yaml").write_text("loss_kwargs: {w: {low: 0, high: 1}, n: {low: 4, high: 16, step: 4}, kind: [l1, 2]}")
     space = read_space(Path("s.yaml"))
     assert space == {
@@ -76,9 +76,13 @@ def test_a_search_varies_some_and_keeps_the_others():
 
 
 @pytest.mark.parametrize("part", ["augment", "callback"])
-def test_a_flag_replaces_a_configs_part_and_two_flags_are_refused(refusal, part):
+def test_a_flag_replaces_a_configs_part(part):
     Path("c.yaml").write_text(f"{part}: a.py")
     assert getattr(parse_flags(Config, ["-c", "c.yaml", f"--{part}", "b.py"]), part) == "b.py"
+
+
+@pytest.mark.parametrize("part", ["augment", "callback"])
+def test_two_flags_for_one_part_are_refused(refusal, part):
     assert "twice, as a.py and b.py; name one function" in refusal("train", f"--{part}", "a.py", f"--{part}", "b.py")
 
 

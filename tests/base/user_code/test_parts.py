@@ -75,7 +75,7 @@ def test_two_workers_stop_together_and_resume_exactly(shapes, norm):
         ("--loss mine.py:sparse_masks --masks 0", "", "takes masks, and --model attention_mini --masks 0 has none"),
     ],
 )  # fmt: skip
-def test_a_fault_is_one_line(refusal, shapes, flags, source, message):
+def test_a_fault_in_any_part_is_one_line(refusal, shapes, flags, source, message):
     Path("f.py").write_text(source)
     assert message in refusal("train", *TINY, "--data", shapes, "-b", 96, *flags.split())
 

@@ -77,7 +77,7 @@ def test_what_the_function_does_not_use_does_not_count(edit):
         ("blocks/__init__.py", "", "print('an effect')"),
     ],
 )
-def test_what_it_reaches_counts(edit):
+def test_what_the_function_reaches_counts(edit):
     assert source().digest != source(*edit).digest
 
 

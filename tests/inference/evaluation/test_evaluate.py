@@ -29,7 +29,7 @@ def test_evaluate_repeats_the_logs_figures_and_predict_agrees_with_it(cli, half_
     assert all(Image.open(name).width > 400 for name in ("confusion.png", "mistakes.png"))
 
 
-def test_evaluate_on_other_data_goes_by_class_name(cli, refusal, half_trained):
+def test_evaluate_on_other_data_goes_by_class_name(cli, half_trained):
     write_shapes(Path("other"), [3, 4, 5], seed=7)
     cli("im2rec", "forward", "other")
     cli("im2rec", "backward", "other", "--classes", "2,1,0")
@@ -38,9 +38,20 @@ def test_evaluate_on_other_data_goes_by_class_name(cli, refusal, half_trained):
         for d in ("forward", "backward")
     )
     assert forward == backward and [row["images"] for row in forward["classes"]] == [3, 4, 5]
+    assert forward["top5"] == 1
+
+
+def test_the_training_split_is_scored_without_a_top5_of_three_classes(cli, half_trained):
     printed = cli("evaluate", half_trained / "classifier", "--split", "train").out
-    assert "on 96 train images" in printed and "top5" not in printed and forward["top5"] == 1
+    assert "on 96 train images" in printed and "top5" not in printed
+
+
+def test_a_split_that_the_records_lack_is_refused(refusal, half_trained):
     assert "no such split" in refusal("evaluate", half_trained / "classifier", "--split", "val")
+
+
+def test_images_of_a_class_that_the_model_lacks_are_counted(cli, half_trained):
+    write_shapes(Path("other"), [3, 4, 5], seed=7)
     Path("other/2").rename("other/owl")
     cli("im2rec", "strange", "other")
     assert (

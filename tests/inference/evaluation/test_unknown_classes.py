@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("own_feature_cache")
 
 
 @pytest.mark.learns
-def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others(cli, refusal, plain_run, new_images):
+def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others(cli, plain_run, new_images):
     model = resattn.load(plain_run())
     shutil.copytree(new_images / "new", "week")
     shutil.copytree(new_images / "stripes", "week/zebra")
@@ -33,6 +33,12 @@ def test_evaluate_scores_the_known_classes_and_counts_the_flags_among_the_others
         rows = list(csv.DictReader(Path("rows.csv").read_text("utf-8-sig").splitlines()))
         assert len(rows) == 220 and {(row["truth"], row["unknown"]) for row in rows[210:]} == {("zebra", "true")}
     assert "of which it flagged 10 as unknown" in cli("report", "run", "--data", "week", "--mistakes", 1).out
+
+
+def test_evaluate_writes_nothing_into_the_folder_that_it_reads(refusal, plain_run, new_images):
+    plain_run()
+    shutil.copytree(new_images / "new", "week")
+    shutil.copytree(new_images / "stripes", "week/zebra")
     for flags in ["-o", "week/zebra"], ["-o", "week/new"], ["--csv", "week/rows.csv"]:
         assert "would read this as part of --data week" in refusal("evaluate", "run", "--data", "week", *flags)
     assert not list(Path("week").rglob("confusion.png"))

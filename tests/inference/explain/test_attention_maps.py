@@ -12,6 +12,9 @@ from resattn.inference.trained_model import TrainedModel
 def test_masks_are_drawn_for_each_stage(cli, half_trained, shapes):
     cli("masks", half_trained / "classifier", shapes.parent / "images/test", "--limit", 2, "-o", "m.svg")
     assert all(title in Path("m.svg").read_text() for title in ("mask 1", "mask 3", "before", "after"))
+
+
+def test_each_stages_mask_has_its_size_and_at_most_doubles_the_trunk(half_trained):
     stages = attention_maps(
         TrainedModel(half_trained / "classifier", mx.cpu()), mx.nd.random.normal(shape=(2, 3, 16, 16))
     )

@@ -117,20 +117,25 @@ def test_a_program_that_follows_the_metadata_gets_what_predict_gives(trained):
     assert (facts["classes"], facts["storage"]["resize"], facts["objective"]["kind"]) == (model.classes, 20, "classes")
 
 
-def test_a_name_never_promises_another_format(refusal, trained):
-    for flags, message in {
-        "-o x.PT": "promises a format that resattn does not write",
-        "-o x.pt --format safetensors": "promises a format that resattn does not write",
-        "-o x.onnx --format safetensors": "promises another format",
-        "-o x.safetensors --format onnx": "promises another format",
-        "--format mxnet --preprocess 1": "--preprocess is for ONNX",
-        "-o x.safetensors": "neither timm nor transformers has names",
-    }.items():
-        assert message in refusal("export", trained, *flags.split())
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-o x.PT", "promises a format that resattn does not write"),
+        ("-o x.pt --format safetensors", "promises a format that resattn does not write"),
+        ("-o x.onnx --format safetensors", "promises another format"),
+        ("-o x.safetensors --format onnx", "promises another format"),
+        ("--format mxnet --preprocess 1", "--preprocess is for ONNX"),
+        ("-o x.safetensors", "neither timm nor transformers has names"),
+    ],
+)
+def test_a_name_or_flag_that_does_not_suit_the_format_is_refused_and_nothing_is_written(
+    refusal, trained, flags, message
+):
+    assert message in refusal("export", trained, *flags.split())
     assert not list(Path().iterdir())
 
 
-def test_a_pretrained_net_is_used_as_it_is(cli, refusal, trained):
+def test_a_pretrained_net_is_used_as_it_is(cli):
     name = "mobilenetv3_small_100"
     net = Architecture(name, 1000).build((224, 224), mx.cpu())
     arrays = {key: parameter.data().asnumpy() for key, parameter in named_parameters(net).items()}
@@ -147,7 +152,15 @@ def test_a_pretrained_net_is_used_as_it_is(cli, refusal, trained):
     model.export("back.safetensors")
     np.testing.assert_equal(load_file("back.safetensors"), theirs)
     assert json.loads(safe_open("back.safetensors", "np").metadata()["view"])["mean"] == [123.675, 116.28, 103.53]
+
+
+def test_a_misspelt_pretrained_net_gets_a_suggestion(refusal):
+    save_photos("a/1.jpg")
     assert "did you mean resnet18_v1b?" in refusal("predict", "resnet18", "a")
+
+
+def test_a_run_wins_over_a_pretrained_net_of_its_name(trained):
+    name = "mobilenetv3_small_100"
     Path(name).symlink_to(trained)
     assert resattn.load(name).classes == ["0", "1", "2"]
 

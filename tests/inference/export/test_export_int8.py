@@ -103,7 +103,7 @@ def test_each_kind_of_target_is_refused_when_its_score_drops(cli, refusal, shape
     assert Path("model.onnx").read_bytes() == kept
 
 
-def test_without_held_out_images_it_says_so(cli, refusal):
+def test_without_its_records_the_score_is_unchecked_unless_data_is_given(cli, refusal):
     write_shapes(Path("images"), [12, 12, 12], seed=3)
     write_shapes(Path("new"), [3, 3, 3], seed=4)
     resattn.pack("set/s", "images", num_thread=1)
@@ -119,7 +119,7 @@ def test_without_held_out_images_it_says_so(cli, refusal):
     assert json.loads(onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map["classes"])
 
 
-def test_no_option_is_ignored(refusal, trained):
+def test_an_option_that_would_be_ignored_is_refused(refusal, trained):
     for flags, message in {
         "--max-drop 0.1": "--max-drop has no effect without --int8",
         "--data x": "--data has no effect without --int8",

@@ -53,6 +53,10 @@ def test_a_config_exports_its_recipe_without_weights_or_data(cli):
 def test_a_config_with_an_option_that_train_py_lacks_is_refused(refusal):
     Path("mine.yaml").write_text("cutmix: true\noptimizer: adam\nworkers: 8\n")
     assert "lacks --optimizer adam, --cutmix 1;" in refusal("export", "mine.yaml", "--format", "torch")
+    assert not list(Path().glob("model*"))
+
+
+def test_a_config_exports_only_to_torch(refusal):
     assert "takes only --format torch" in refusal("export", "digits")
     assert not list(Path().glob("model*"))
 

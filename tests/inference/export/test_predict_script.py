@@ -24,14 +24,22 @@ def run_script(script, *files, status=0):
     return [line.split("\t") for line in done.stdout.splitlines()], done.stderr
 
 
-def test_the_script_imports_three_libraries_and_defines_every_name():
-    Path("p.py").write_text(script := predict_script("it's.onnx"))
+def test_the_script_imports_three_libraries():
+    script = predict_script("it's.onnx")
     nodes = list(ast.walk(ast.parse(script)))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     assert {name.partition(".")[0] for name in modules} - sys.stdlib_module_names == {"numpy", "onnxruntime", "PIL"}
+
+
+def test_the_script_defines_every_name_that_it_uses():
+    Path("p.py").write_text(predict_script("it's.onnx"))
     linted = subprocess.run([sys.executable, "-m", "ruff", "check", "--select", "F", "p.py"], capture_output=True)
     assert linted.returncode == 0, linted.stdout
+
+
+def test_the_script_names_a_missing_model():
+    Path("p.py").write_text(predict_script("it's.onnx"))
     assert run_script("p.py", "a.png", status=2)[1].endswith("it's.onnx: No such file or directory\n")
 
 

@@ -26,7 +26,7 @@ from resattn.optim.batch_norm import freeze
 @given(
     st.integers(1, 5), st.sampled_from([1, 3, 8, 21, 40]), st.sampled_from([2, 16, 37]), st.sampled_from([1, 2, 3, 7]), st.integers(1, 2), st.integers(7, 15)
 )  # fmt: skip
-def test_any_convolution(images, inputs, outputs, kernel, stride, side):
+def test_any_convolution_is_mxnets(images, inputs, outputs, kernel, stride, side):
     assert_same(chain(convolution(inputs), convolution(outputs, kernel, stride)), (images, 3, side, side + 2))
 
 
@@ -38,7 +38,7 @@ def test_any_convolution(images, inputs, outputs, kernel, stride, side):
     st.integers(1, 2),
 )
 @example(16, (3, 3), 1, 1, 1)  # Winograd's
-def test_biased_and_dilated_convolutions(channels, kernel, stride, pad, dilation):
+def test_biased_and_dilated_convolutions_are_mxnets(channels, kernel, stride, pad, dilation):
     net = chain(nn.Conv2D(channels, 1), nn.Conv2D(channels, kernel, stride, pad, dilation))
     assert assert_same(net, (3, 3, 9, 11)) == {"transpose", "fused_convolution"}
 
@@ -50,7 +50,7 @@ def test_biased_and_dilated_convolutions(channels, kernel, stride, pad, dilation
     st.booleans(),
     st.integers(9, 17),
 )
-def test_depthwise_convolutions(channels, kernel, stride, padded, side):
+def test_depthwise_convolutions_are_mxnets(channels, kernel, stride, padded, side):
     layer = nn.Conv2D(channels, kernel, stride, padded * (kernel[0] // 2), groups=channels, use_bias=padded)
     assert "fused_depthwise" in assert_same(chain(convolution(channels), layer), (3, 3, side, side + 5))
 
@@ -65,13 +65,13 @@ def test_narrow_groups_are_merged(inputs, outputs, groups, kernel, stride):
     assert all(op.startswith("fused_") for op in used - {"transpose"})
 
 
-def test_narrow_groups_with_their_pool():
+def test_narrow_groups_take_in_their_pool():
     net = chain(convolution(32), nn.Conv2D(32, 3, padding=1, groups=8), nn.MaxPool2D(2, 2))
     assert "fused_convolution_pool" in assert_same(net, (3, 3, 9, 11))
 
 
 @pytest.mark.parametrize("outputs", [8, 24, 40, 57, 72, 111])
-def test_products_with_any_rest_of_rows_and_columns(outputs):
+def test_products_are_right_with_any_rest_of_rows_and_columns(outputs):
     net = chain(nn.Dense(19, flatten=False), nn.Dense(outputs, flatten=False))
     net.initialize()
     finish_by_running(net, mx.nd.ones((1, 1, 3)))
@@ -82,27 +82,27 @@ def test_products_with_any_rest_of_rows_and_columns(outputs):
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "width"), [(8, 8, 12), (8, 8, 7), (24, 16, 5), (16, 40, 9), (8, 8, 2)])
-def test_winograd_on_half_vectors(inputs, outputs, width):
+def test_winograd_is_right_on_half_vectors(inputs, outputs, width):
     residual = Beside(chain(*norm_relu(), nn.Conv2D(outputs, 3, padding=1)), lambda F, y, x: y + x)
     net = chain(convolution(inputs), *norm_relu(), convolution(outputs, 3), residual)
     assert "fused_norm" not in assert_same(net, (5, 3, 10, width), tolerance=1e-3)
 
 
 @pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(531, 275, 1), (275, 531, 1), (70, 217, 2)])
-def test_convolutions_whose_weights_do_not_fit_the_cache(inputs, outputs, kernel):
+def test_convolutions_are_right_when_their_weights_do_not_fit_the_cache(inputs, outputs, kernel):
     assert_same(chain(convolution(inputs), nn.Conv2D(outputs, kernel)), (3, 3, 13, 15))
 
 
 @pytest.mark.parametrize(
     ("shape", "channels"), [((7, 16, 13, 18), 32), ((100, 48, 3, 4), 16), ((3, 16, 31, 31), 144), ((25, 272, 8, 8), 16)]
 )
-def test_winograd_convolutions_with_a_residual(shape, channels):
+def test_winograd_convolutions_add_their_residual(shape, channels):
     residual = Beside(convolution(channels, 3), lambda F, y, x: y + x)
     assert_same(chain(convolution(shape[1]), convolution(channels, 3), residual), shape)
 
 
 @given(st.integers(1, 9), st.integers(2, 14), st.integers(2, 19), st.sampled_from([16, 48, 128]), st.booleans())
-def test_convolutions_with_their_pool(images, height, width, channels, round_up):
+def test_a_convolution_with_its_pool_is_mxnets(images, height, width, channels, round_up):
     pool = nn.MaxPool2D(2, 2, ceil_mode=round_up)
     net = chain(convolution(16), nn.Conv2D(channels, 3, padding=1, use_bias=round_up), pool, convolution(3))
     assert_same(net, (images, 3, height, width))
@@ -155,7 +155,7 @@ LAYERS = {
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_each_layer(name):
+def test_each_layer_is_mxnets(name):
     assert_same(chain(convolution(12), *LAYERS[name](), convolution(5)), (6, 3, 11, 8))
 
 
@@ -170,7 +170,7 @@ ACTIVATIONS = {
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 @pytest.mark.parametrize("normalised", [False, True])
-def test_an_activation_alone_and_inside_the_next_convolution(name, normalised):
+def test_an_activation_is_fused_alone_and_inside_the_next_convolution(name, normalised):
     def layers():
         return [*[nn.BatchNorm()] * normalised, nn.HybridLambda(ACTIVATIONS[name])]
 
@@ -195,7 +195,7 @@ def test_gelu_and_its_slope_are_as_exact_as_float32():
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_an_activation_between_a_convolution_and_its_pool(name):
+def test_an_activation_between_a_convolution_and_its_pool_is_mxnets(name):
     activation = nn.HybridLambda(ACTIVATIONS[name])
     assert_same(chain(convolution(16), convolution(16, 3), activation, nn.MaxPool2D(2, 2)), (3, 3, 8, 10))
 
@@ -212,7 +212,7 @@ def test_in_predicting_a_convolution_takes_in_its_norm_residual_and_activation(c
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 7), (3, 2, 4, 37), (1, 2, 3, 2, 16)])
-def test_layer_norm_and_dense_layers_along_the_last_axis(shape):
+def test_layer_norm_and_dense_layers_are_fused_along_the_last_axis(shape):
     net = chain(
         nn.Dense(shape[-1], flatten=False), Beside(chain(nn.LayerNorm(), MLP(shape[-1])), lambda F, y, x: x + y)
     )
@@ -220,13 +220,13 @@ def test_layer_norm_and_dense_layers_along_the_last_axis(shape):
 
 
 @pytest.mark.parametrize("tokens", [1, 11, 269])  # the last takes three blocks
-def test_self_attention(tokens):
+def test_a_transformers_layer_is_fused_whole(tokens):
     layer = vit._Layer(vit.Size(channels=128, layers=1, patch=4, grid=2, dino=True))
     used = assert_same(layer, (2, tokens, 128))
     assert {"fused_self_attention", "fused_scale"} < used and all(op.startswith("fused_") for op in used - {"_copy"})
 
 
-def test_frozen_parts():
+def test_a_net_with_frozen_parts_is_mxnets():
     def freeze_some(net):
         freeze(net)
         net[0].weight.grad_req = net[6].weight.grad_req = "null"

@@ -1,4 +1,4 @@
-"""Rewriting whole nets for the fused operators, and steering around MXNet's faults."""
+"""Rewriting whole nets for the fused operators."""
 
 from collections import Counter
 
@@ -23,7 +23,7 @@ from resattn.optim.batch_norm import freeze
 
 
 @pytest.mark.parametrize("build", [get_attention_cifar, get_attention_mini])
-def test_whole_nets(build):
+def test_a_whole_attention_net_is_mxnets(build):
     # Without batch statistics, a deep net does not magnify its rounding.
     assert_same(build(5, width=0.125), (4, 3, 21, 18), freeze, tolerance=2e-3)
 
@@ -41,7 +41,7 @@ def test_of_a_backbone_only_small_operators_are_left(build, left):
     assert {op for op in used if not op.startswith("fused_")} == {"transpose", "FullyConnected", *left}
 
 
-def test_a_block_of_convnext():
+def test_a_block_of_convnext_is_mxnets():
     assert_same(convnext.ConvNeXt(5, 12, (1, 1)), (3, 3, 29, 37))
 
 
@@ -119,32 +119,14 @@ STEPS = {
 
 @given(st.lists(st.tuples(st.sampled_from(list(STEPS)), st.integers(0, 2), st.integers(0, 5)), max_size=8))
 @example([("strided", 0, 0), ("strided", 0, 0)])  # one block, twice, at two sizes
-def test_random_graphs(steps):
+def test_any_random_graph_is_mxnets(steps):
     assert_same(Wired(steps), (2, 3, 9, 12), tolerance=1e-3)
 
 
-def test_a_live_batch_norm_applied_twice():
+def test_a_live_batch_norm_may_be_applied_twice():
     # oneDNN averages the two batches' statistics in the backward order, so they are left out.
     block = chain(convolution(6, 3, 2), nn.BatchNorm(momentum=1), nn.Activation("relu"))
     assert_same(chain(convolution(6), block, block), (4, 3, 12, 9))
-
-
-def test_a_resize_to_the_same_size_leaves_no_stale_gradient():
-    small, large = mx.nd.ones((2, 4, 1, 1)), mx.nd.ones((2, 4, 1, 1))
-    small.attach_grad(), large.attach_grad()
-    large.grad[:] = 7
-    with mx.autograd.record():
-        y = resize_like(mx.nd, small, large)
-    y.backward()
-    assert (small.grad.asnumpy() == 1).all() and not large.grad.asnumpy().any()
-
-
-def test_a_net_finished_by_running_has_plain_weights():
-    layer = nn.Conv2D(64, 3)
-    layer.initialize()
-    finish_by_running(layer, mx.nd.ones((1, 64, 4, 4)))
-    layer.weight.data()[:] = np.ones((64, 64, 3, 3), np.float32)  # fails with !IsMKLDNNData() in oneDNN's layout
-    assert (layer.weight.data().asnumpy() == 1).all()
 
 
 def test_a_concat_of_odd_pieces_has_the_gradients_of_the_one_convolution_that_it_equals():

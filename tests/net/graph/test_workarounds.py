@@ -13,7 +13,7 @@ from resattn.library import Batch, Metric, Settings, Task, fit
 from resattn.net.compile import compile_net
 from resattn.net.graph.shapes import finish_by_running
 from resattn.net.pointer import PointingMask
-from resattn.net.units import chain
+from resattn.net.units import chain, resize_like
 from resattn.net.zoo.vit import Size, VisionTransformer
 from resattn.optim.batch_norm import synchronise
 
@@ -223,3 +223,21 @@ def test_a_resize_runs_at_a_fixed_size_that_follows_the_input(path, align_corner
         np.testing.assert_allclose(found, value_and_gradient(partial(function, mx.nd), shape)[0], atol=1e-5)
     assert len(graphs) == (4 if path == "plain" else 3)  # another batch size needs no new graph
     assert all("BilinearResize2D" in graph and '"like"' not in graph for graph in graphs)
+
+
+def test_a_resize_to_the_same_size_leaves_no_stale_gradient():
+    small, large = mx.nd.ones((2, 4, 1, 1)), mx.nd.ones((2, 4, 1, 1))
+    small.attach_grad(), large.attach_grad()
+    large.grad[:] = 7
+    with mx.autograd.record():
+        y = resize_like(mx.nd, small, large)
+    y.backward()
+    assert (small.grad.asnumpy() == 1).all() and not large.grad.asnumpy().any()
+
+
+def test_a_net_finished_by_running_has_plain_weights():
+    layer = nn.Conv2D(64, 3)
+    layer.initialize()
+    finish_by_running(layer, mx.nd.ones((1, 64, 4, 4)))
+    layer.weight.data()[:] = np.ones((64, 64, 3, 3), np.float32)  # fails with !IsMKLDNNData() in oneDNN's layout
+    assert (layer.weight.data().asnumpy() == 1).all()

@@ -169,7 +169,7 @@ def last_mask_weights(checkpoint):
 
 
 @pytest.mark.slow
-def test_it_trains_resumes_exactly_exports_and_is_drawn(cli, shapes, weights_file):
+def test_the_pretrained_net_trains_resumes_exactly_exports_and_is_drawn(cli, shapes, weights_file):
     flags = ["--data", shapes, *SHORT, "--pretrained", weights_file]
     flags += "--steps 4 --save-steps 2 --layer-decay 0.5".split()
     assert "omits ResNet-50's layer3.3" in cli("train", *flags, "--save-dir", "whole").out

@@ -58,7 +58,7 @@ def test_any_damage_is_one_line_or_harmless():
             assert "\n" not in str(error)
 
 
-def test_the_view_comes_from_the_weights_own_config():
+def test_the_transform_comes_from_the_weights_own_config():
     Path("w").mkdir()
     config = {
         "input_size": [3, 160, 192],
@@ -114,13 +114,16 @@ def test_a_backbone_is_loaded_whole_or_refused():
     assert (net.embeddings.positions.data().asnumpy() == 0.5).all()
 
 
-def test_bfloat16_weights_load_exactly_and_quantised_ones_are_refused():
+def test_bfloat16_weights_load_exactly():
     header = json.dumps({"fc.bias": {"dtype": "BF16", "shape": [3], "data_offsets": [0, 6]}}).encode()
     Path("w.safetensors").write_bytes(
         struct.pack("<Q", len(header)) + header + struct.pack("<3H", 0x3F81, 0xC000, 0x7F00)
     )
     bias = read_pretrained("resnet18_v1b", "w.safetensors").arrays["fc.bias"]
     assert (bias.dtype, bias.tolist()) == (np.float32, [1 + 2**-7, -2, 2.0**127])
+
+
+def test_quantised_weights_are_refused():
     save_file({"fc.weight": np.ones((2, 2), np.int8)}, "w.safetensors")
     with pytest.raises(NetError, match="fc.weight is stored as I8"):
         read_pretrained("resnet18_v1b", "w.safetensors")

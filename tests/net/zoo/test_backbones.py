@@ -115,6 +115,10 @@ def test_a_pretrained_net_knows_imagenets_classes():
 def test_the_list_of_models_gives_the_papers_costs(cli):
     rows = {line.split()[0]: line.split()[1:] for line in cli("models").out.splitlines() if line}
     assert rows["resnet50_v1b"] == "224 x 224 25.56 4.09 timm/resnet50.a1_in1k Apache-2.0".split()
+
+
+@pytest.mark.slow
+def test_the_list_of_models_has_the_zoo_on_request(cli):
     assert "resnet18_v2" in cli("models", "--zoo").out.split()
 
 
