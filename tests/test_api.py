@@ -7,6 +7,7 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
+from exporting import assert_run_exports
 from PIL import Image
 from scipy.special import softmax
 from support import execute, outcome, records, weights
@@ -155,7 +156,7 @@ def test_a_net_of_ones_own_needs_its_file_only_to_train(cli, shapes):
     Path("Mine.py").write_text("raise SystemExit('the file was run')")
     assert json.loads(cli("evaluate", "r/last", "--json").out)["loss"] == records("r")[-1]["val_loss"]
     assert resattn.load("r").embed([np.zeros((9, 9), np.uint8)]).shape == (1, 5)
-    assert "agrees" in cli("export", "r").out
+    assert_run_exports(cli, "r", [shapes.parent / "images/test/0/0.png"])
     assert "new: none" in cli("train", "--init-from", "r", *flags, "--save-dir", "more").out
     cli("train", "--config", "more/config.yaml", "--save-dir", "repeated")
     assert outcome("repeated") == outcome("more")

@@ -29,7 +29,7 @@ def test_audit_ranks_wrong_labels_and_finds_copies(cli, shapes, tiny_backbone):
     ):
         Image.open(f"set/{original}.png").save(f"set/{copy}.jpg", quality=100, subsampling=0)
     cli("im2rec", "p", "set", "-j", 1)
-    assert "2  leak: " in cli("audit", "p", "--init-from", tiny_backbone, "--csv", "s.csv").out
+    assert " 2  leak: " in cli("audit", "p", "--init-from", tiny_backbone, "--csv", "s.csv").out
     rows = list(csv.DictReader(Path("s.csv").read_text("utf-8-sig").splitlines()))
     assert [(row["file"], row["copy_of"]) for row in rows[:2]] == [
         ("train/2/conflict.jpg", "train/1/8.png"),

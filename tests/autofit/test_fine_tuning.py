@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import log_of, outcome, weights
+from support import log_of, number_after, outcome, weights
 
 import resattn
 
@@ -50,7 +50,8 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, tiny_bac
     ]
     probe = resattn.fit(shapes, init_from=tiny_backbone, new_head=True)
     printed = cli(*ruinous, "--save-dir", "in_the_trial").out
-    assert "No fine-tuning: it reached accuracy 0." in printed and "On the same images, the probe has " in printed
+    tuned = number_after("No fine-tuning: it reached accuracy ", printed)
+    assert number_after("On the same images, the probe has accuracy ", printed) > max(tuned, 0.9)
     monkeypatch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
     assert "Fine-tuning failed on the full set" in cli(*ruinous, "--save-dir", "at_the_end").out
     assert outcome("in_the_trial")["last"] == outcome("at_the_end")["last"] == outcome(probe)["last"]
@@ -59,4 +60,5 @@ def test_fit_ends_on_the_probe_where_fine_tuning_collapses(cli, shapes, tiny_bac
 @pytest.mark.learns
 def test_fit_ends_on_the_probe_where_fine_tuning_diverges(cli, shapes, tiny_backbone):
     printed = cli("fit", shapes, "--init-from", tiny_backbone, "--epochs", 2, "--lr", 1e30, "--clip-norm", 0).out
-    assert "No fine-tuning: it diverged" in printed and "Score on 31 validation images: accuracy 1.0" in printed
+    assert "No fine-tuning: it diverged" in printed
+    assert number_after("Score on 31 validation images: accuracy ", printed) == 1

@@ -28,4 +28,4 @@ print(LogisticRegression().fit([[0], [9]], [0, 1]).predict([[8]]))
 
 
 def test_a_command_defers_what_mxnet_and_dali_prepare_and_all_of_it_still_works():
-    assert "[1]" in execute(sys.executable, "-c", SCRIPT)
+    assert "[1]" in execute(sys.executable, "-c", SCRIPT).splitlines()

@@ -158,4 +158,4 @@ def test_a_grids_folder_stands_for_its_runs_also_for_those_to_come(cli, refusal,
 def test_the_log_of_a_run_without_steps_has_its_one_validation(cli):
     lines = "Before the first step: val accuracy: 0.750000, val loss: 0.500000", "Finish training. Max accuracy: 0.75."
     Path("probe.log").write_text("\n".join(lines) + "\n")
-    assert "0.7500" in cli("curves", "probe.log").out
+    assert row_of(cli, "probe.log")[1::2] == ["0.7500"] * 2  # the best and the final

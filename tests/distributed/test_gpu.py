@@ -3,12 +3,11 @@
 import json
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import mxnet as mx
 import numpy as np
 import pytest
-from support import BIN, GPUS, TINY, TRAIN, encoded, execute, records, weights, write_records
+from support import BIN, GPUS, TINY, TRAIN, assert_drawn, encoded, execute, records, weights, write_records
 from support import photo as make_photo
 
 from resattn.config.settings import Settings
@@ -86,7 +85,7 @@ def test_the_verbs_of_a_trained_model_agree_with_the_cpu(cli, train, shapes):
         cpu, gpu = (re.findall(r"\d+\.\d+", cli(*verb, "--device", device).out) for device in ("cpu", "gpu:0"))
         assert cpu and list(map(float, gpu)) == pytest.approx(list(map(float, cpu)), abs=0.02)
     cli("masks", "r", image, "--device", "gpu:0", "-o", "masks.png")
-    assert Path("masks.png").stat().st_size
+    assert_drawn("masks.png")
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_tune_goes_on_only_with_the_same_net_and_images(cli, refusal, kind):
     write_net("tanh")
     assert "graph" in (line := refusal(*command)) and "has changed" in line
     write_net("relu", "# a comment")
-    assert cli(*command).out in first
+    assert (again := cli(*command).out).strip() and again in first
     (run,) = (path.parent for path in Path("study").glob("*/metrics.jsonl"))
     change_an_image_that_the_fingerprint_misses()
     assert "the data" in refusal(*command)

@@ -32,6 +32,7 @@ def test_a_study_outlives_failed_trials_resumes_and_writes_the_best_config(cli, 
     study.enqueue_trial({"batch_size": "16"})
     study.set_user_attr("--config", {})
     assert "pruned" in cli("tune", *TINY, "--data", shapes, "--space", "space.yaml", "--trials", 7, "--epochs", 99).out
+    assert study.trials[-1].state.name == "PRUNED"
     assert sqlite3.connect("runs/tune/study.db").execute("select count(*) from trials").fetchone() == (7,)
 
 

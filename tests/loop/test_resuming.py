@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import yaml
 from support import TINY, TRAIN, finish, log_of, outcome, records, rewind, start, wait_for, weights
 
 import resattn
@@ -172,10 +173,8 @@ def test_the_users_own_config_in_the_runs_folder_stays(train):
     Path("r/config.yaml").write_text("seed: 3  # my lucky one\n")
     train("r", "--config", "r/config.yaml", "--epochs", 1)
     assert "run-config.yaml" in train("r", "--config", "r/config.yaml", "--resume").out
-    assert (
-        Path("r/config.yaml").read_text() == "seed: 3  # my lucky one\n"
-        and "epochs: 2" in Path("r/run-config.yaml").read_text()
-    )
+    assert Path("r/config.yaml").read_text() == "seed: 3  # my lucky one\n"
+    assert yaml.safe_load(Path("r/run-config.yaml").read_text())["epochs"] == 2
 
 
 def test_a_run_never_writes_over_the_users_metrics_file(train):

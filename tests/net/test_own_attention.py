@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 from scipy.special import expit
-from support import ROOT
+from support import ROOT, assert_drawn
 
 import resattn
 from resattn.base.errors import NetError
@@ -120,4 +120,4 @@ def test_the_example_is_compared_with_the_paper_and_its_runs_need_no_file(cli, s
         for stage, expected in zip(attention_maps(model, images), masks, strict=True):
             np.testing.assert_allclose(stage.mask, expected, atol=1e-4)
         cli("masks", run, files[0], "-o", f"{name}.png")
-        assert Path(f"{name}.png").stat().st_size
+        assert_drawn(f"{name}.png")

@@ -9,6 +9,7 @@ import mxnet as mx
 import numpy as np
 import onnxruntime
 import pytest
+from exporting import assert_run_exports
 from mxnet.gluon import nn
 from support import weights, write_shapes
 
@@ -236,7 +237,7 @@ def test_a_run_of_ones_own_net_serves_without_the_file(mine, cli, shapes):
     shutil.rmtree("Nets")
     model, image = resattn.load("own"), np.zeros((16, 16, 3), np.uint8)
     assert (model.predict([image]).shape, model.embed([image]).shape) == ((1, 3), (1, 8))
-    assert "agrees" in cli("export", "own", "-o", "own.onnx").out
+    assert_run_exports(cli, "own", [shapes.parent / "images/test/0/0.png"])
     write_shapes(Path("two"), [10, 10], seed=5)
     cli("im2rec", "two", "two", "-j", 1)
     cli("train", *flags, "--data", "two", "--init-from", "own", "--freeze-backbone", "--save-dir", "next")

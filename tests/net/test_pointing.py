@@ -7,12 +7,12 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
-from exporting import assert_exports
+from exporting import assert_exports, assert_run_exports
 from PIL import Image
 from safetensors.numpy import save_file
 from scipy.special import softmax
 from sklearn.datasets import load_digits
-from support import ROOT, outcome
+from support import ROOT, outcome, records
 
 import resattn
 from resattn.data.dataset import open_dataset
@@ -105,7 +105,7 @@ def test_the_pointers_heat_is_its_mask_alone_and_it_exports_and_reads_records(cl
     for heat, own in zip(model.explain(images, "masks"), seen, strict=True):
         large = np.asarray(Image.fromarray(own).resize((48, 48), Image.BILINEAR))
         np.testing.assert_allclose(heat, (large - large.min()) / np.ptp(large), atol=1e-3)
-    assert "agrees" in cli("export", "r", "-o", "net.onnx").out
+    assert_run_exports(cli, "r", images)
     third = json.loads(cli("predict", "r", "set_test.rec", "--format", "json").out)[2]
     assert third["file"] == "set_test.rec:2"
     assert third["top"][0]["probability"] == pytest.approx(model.predict(images)[2].max(), abs=1e-4)
@@ -179,7 +179,9 @@ def test_a_backbone_with_masks_fine_tunes_resumes_exactly_exports_and_explains(c
     stages = attention_maps(model, next(model.batches([file.read_bytes()])))
     assert [stage.mask.shape[1] for stage in stages] == [16, 8, 4, 2]
     assert model.explain(file, "masks").max() == 1 and model.explain(file).shape == (1, 64, 64)
-    assert "accuracy" in cli("evaluate", "whole").out and "agrees" in cli("export", "whole", "-o", "net.onnx").out
+    found = json.loads(cli("evaluate", "whole/last", "--json").out)
+    assert found["loss"] == pytest.approx(records("whole")[-1]["val_loss"], abs=1e-4)
+    assert_run_exports(cli, "whole", [file])
     assert "no place for" in refusal("export", "whole", "-o", "net.safetensors")
 
 

@@ -1,15 +1,14 @@
 """The paper's variants, against NumPy."""
 
-from pathlib import Path
-
 import mxnet as mx
 import numpy as np
 import onnxruntime
 import pytest
 from batches import batches_of
+from exporting import assert_run_exports
 from mxnet.gluon import nn
 from scipy.special import expit
-from support import ROOT, TINY, outcome, records, rewind
+from support import ROOT, TINY, assert_drawn, outcome, records, rewind
 
 import resattn
 from resattn.base.errors import EngineError
@@ -243,11 +242,12 @@ def test_a_variant_trains_resumes_evaluates_exports_and_is_drawn(train, cli, sha
     rewind("whole", "again", "epoch-0001.33333333")
     assert "Resuming from" in train("again", *flags, "--resume").out and outcome("again") == outcome("whole")
     assert f"{records('whole')[-1]['val_loss']:.6f}" in cli("evaluate", "whole/last").out
-    assert "onnxruntime agrees" in cli("export", "whole", "-o", "m.onnx").out
+    assert_run_exports(cli, "whole", [shapes.parent / "images/test/0/0.png"])
     image = shapes.parent / "images/test/0/0.png"
     if "--masks 0" in variant:
         assert "has no attention masks" in cli("masks", "whole", image, status=2).err
         train("masked", *flags, "--masks", 1, "--init-from", "whole", "--steps", 1, "--epochs", 200)
     else:
         cli("masks", "whole", image, "-o", "m.png")
-        assert Path("m.png").stat().st_size and np.ptp(resattn.load("whole").explain([image], method="masks")) > 0
+        assert_drawn("m.png")
+        assert np.ptp(resattn.load("whole").explain([image], method="masks")) > 0

@@ -121,7 +121,7 @@ def test_fit_teaches_its_probe_and_calls_nothing_held_out_that_the_teacher_saw(c
     common = ["fit", teacher.parent / "images", "--init-from", "backbone", "--teacher", teacher]
     printed = cli(*common, "--unlabelled", shapes.parent / "images", "--save-dir", "r").out
     assert "with 127 unlabelled images" in printed and "out of fold" not in printed
-    assert re.search(r"Score on \d+ validation images.*: accuracy 1.0", printed)
+    assert re.search(r"Score on \d+ validation images.*: accuracy 1\.0000 ", printed)
     assert "--teacher has not seen" in refusal(*common, "--folds", 2)
     assert "so the next two figures are not held out" in cli(*common, "--epochs", 1).out
 

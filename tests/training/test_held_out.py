@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, TINY, encoded, log_of, photo, records, write_records
+from support import ROOT, TINY, encoded, log_of, number_after, photo, records, write_records
 
 import resattn
 from resattn.data.dataset import open_dataset
@@ -156,7 +156,7 @@ def test_check_finds_resized_copies_and_a_cropped_set_is_not_called_held_out(cli
     for path in Path("in/val").glob("*/*.png"):
         path.unlink()
     cli("im2rec", "p", "in", "-j", 1)
-    assert "Shared with training: 3" in cli("check", "p").out
+    assert number_after("Shared with training: ", cli("check", "p").out) == 3
     fit_small(cli, "p", "run")
     cli("im2rec", "cropped", "in/train", "--center-crop", "-j", 1)
     assert "The model may have seen these images" in cli("evaluate", "run", "--data", "cropped").out

@@ -26,17 +26,15 @@ def test_the_main_job_learns_logs_to_the_character_and_saves_what_gluon_loads(cl
     assert re.fullmatch(r"shapes_attention56_MixUP_\d{12}\.log", log.name)
     assert (printed.out, printed.err) == (f"{log.read_text()}Log: {log}\n", "")
     options, sizes, count, batch, *epochs, finish = log.read_text().splitlines()
-    assert (
-        "mix_up=1" in options
-        and "96 training and 31 validation" in sizes
-        and count.startswith("Trainable parameters: ")
-    )
+    assert "mix_up=1" in options.split() and "96 training and 31 validation" in sizes
     assert batch == "Batch size: 16 Num GPU: 1"
     numbers, accuracies, rates = zip(*(EPOCH_LINE.fullmatch(line).groups() for line in epochs), strict=True)
     assert numbers == tuple(map(str, range(12))) and (rates[0], rates[-1]) == ("0.03000000", "0.00000001")
     assert finish == f"Finish training. Max accuracy: {max(accuracies)}." and float(max(accuracies)) > 0.9
     best = Path("runs", log.stem, "best")
     get_attention_cifar(3, width=0.125).load_parameters(str(best / "net.params"))
+    trainable = sum(array.size for name, array in weights(best).items() if "running" not in name)
+    assert count == f"Trainable parameters: {trainable:,}"
     info = json.loads((best / "checkpoint.json").read_text())
     assert (info["format"], info["classes"], info["view"]["mean"]) == (3, ["0", "1", "2"], [123.675, 116.28, 103.53])
 

@@ -116,7 +116,8 @@ def test_without_its_records_the_score_is_unchecked_unless_data_is_given(cli, re
     assert "score on all 9 images" in cli("export", "run", "--int8", "--data", "new", "--max-drop", 1).out
     flags = "--int8", "--int8-method", "static", "--data", "moved/s", "--max-drop", 1
     assert "Calibrated on 33 training images" in cli("export", "run", *flags).out
-    assert json.loads(onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map["classes"])
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == ["0", "1", "2"]
 
 
 def test_an_option_that_would_be_ignored_is_refused(refusal, trained):

@@ -1,5 +1,6 @@
 """The train.py of `export --format torch`. The slow tests run it in real PyTorch."""
 
+import csv
 import json
 import os
 import re
@@ -154,7 +155,11 @@ def test_two_ranks_learn_the_digits_and_resattn_reads_their_log_and_weights(cli)
     best = float(re.search(r"Finish training. Max accuracy: (.*)\.", log.read_text())[1])
     assert best > 0.9
     cli("curves", log, "--csv", "points.csv")
-    assert "train_accuracy" in Path("points.csv").read_text()
+    points = list(csv.DictReader(Path("points.csv").read_text("utf-8-sig").splitlines()))
+    assert [float(point["train_accuracy"]) for point in points] == list(
+        map(float, re.findall(r"train metric: ([\d.]+)", log.read_text()))
+    )
+    assert len(points) == 8
     cli("train", "--data", "data/digits", "--init-from", "run", "--epochs", 0, "--save-dir", "back")
     assert records("back")[0]["val_accuracy"] == pytest.approx(best, abs=0.005)  # a near tie may fall either way
 

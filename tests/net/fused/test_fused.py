@@ -1,6 +1,7 @@
 """Each fused operator against MXNet's own, at odd sizes."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -246,16 +247,6 @@ def test_eight_lanes_give_the_same():
 def test_three_threads_give_the_same():
     chosen = "not three_threads and not any_convolution"
     threads = "import mxnet, pytest, sys; sys.exit(pytest.main(sys.argv[1:]))"  # MXNet reads the count at import
-    assert " passed" in execute(
-        sys.executable,
-        "-c",
-        threads,
-        __file__,
-        "-q",
-        "-k",
-        chosen,
-        "-p",
-        "no:cacheprovider",
-        OMP_NUM_THREADS="3",
-        OMP_WAIT_POLICY="passive",
-    )
+    command = sys.executable, "-c", threads, __file__, "-q", "-k", chosen, "-p", "no:cacheprovider"
+    output = execute(*command, OMP_NUM_THREADS="3", OMP_WAIT_POLICY="passive")
+    assert re.search(r"^\d+ passed, \d+ deselected", output, re.M), output  # and none skipped

@@ -6,10 +6,11 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
+from exporting import assert_run_exports
 from PIL import Image
 from safetensors.numpy import save_file
 from sklearn.datasets import load_sample_images
-from support import TRAIN, execute, launcher, log_of, outcome, records, weights
+from support import TRAIN, assert_drawn, execute, launcher, log_of, outcome, records, weights
 
 from resattn.base.errors import NetError
 from resattn.config.parsing import parse_flags
@@ -177,9 +178,9 @@ def test_the_pretrained_net_trains_resumes_exactly_exports_and_is_drawn(cli, sha
     assert outcome("branch") == outcome("whole")
     # Adam's steps are about as long as the learning rate, which the layer decay would have shrunk to nothing.
     assert [np.abs(each).max() > 1e-4 for each in last_mask_weights("whole/last")] == [True] * 3
-    assert "agrees" in cli("export", "whole", "-o", "net.onnx").out
+    assert_run_exports(cli, "whole", [shapes.parent / "images/test/0/0.png"])
     cli("masks", "whole", shapes.parent / "images/test/0/0.png")
-    assert Path("masks.png").stat().st_size
+    assert_drawn("masks.png")
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import pytest
-from exporting import assert_exports, waves
+from exporting import assert_exports, assert_run_exports, waves
 from safetensors.numpy import load_file
 from support import outcome, records
 
@@ -132,7 +132,7 @@ def test_each_family_fine_tunes_resumes_exactly_and_exports(cli, shapes, name):
     cli("train", *flags, "--save-dir", "branch", "--resume", min(Path("whole/checkpoints").iterdir()))
     assert outcome("branch") == outcome("whole")
     assert records("whole")[-1]["val_loss"] < np.log(3)  # where a head of zeros starts
-    assert "agrees" in cli("export", "whole", "-o", "net.onnx").out
+    assert_run_exports(cli, "whole", [shapes.parent / "images/test/0/0.png"])
 
 
 @pytest.mark.slow
