@@ -14,6 +14,8 @@ from support import TINY, TRAIN, finish, log_of, outcome, records, rewind, start
 import resattn
 
 RICH = "--epochs 3 --mix-up --cutmix --ema 0.9 --optimizer adamw --accumulate 2 --metrics f1 --random-erase 0.3 --save-steps 4".split()
+# With three classes, top5 is always 1, so no later epoch beats the first.
+FIRST_IS_BEST = "--epochs 3 --lr 0.1 --monitor top5".split()
 
 
 @pytest.mark.parametrize(
@@ -143,8 +145,7 @@ def test_one_changed_image_and_renamed_classes_are_refused(train, shapes):
 
 @pytest.mark.parametrize("links", ["followed", "dropped", "as text"])
 def test_a_run_copied_without_its_links_predicts_and_resumes(train, cli, links):
-    flags = ["--epochs", 3, "--lr", 0.1]
-    train("r", *flags)
+    train("r", *FIRST_IS_BEST)
     best = Path("r/best").resolve().name
     shutil.copytree("r", "copy", ignore=None if links == "followed" else shutil.ignore_patterns("best", "last"))
     for link in ("best", "last") if links == "as text" else ():
@@ -155,16 +156,15 @@ def test_a_run_copied_without_its_links_predicts_and_resumes(train, cli, links):
     mine = Path("copy/last/notes.txt" if links == "followed" else "copy/checkpoints/epoch-0002/notes.txt")
     mine.write_text("mine")
     for run in "r", "copy":
-        train(run, *flags, "--resume", "--epochs", 4)
+        train(run, *FIRST_IS_BEST, "--resume", "--epochs", 4)
     assert [path.read_text() for path in Path("copy").rglob("notes.txt")] == ["mine"]
     assert outcome("copy") == outcome("r") and Path("copy/checkpoints/epoch-old-1").exists()
 
 
 def test_a_finished_checkpoint_without_its_best_becomes_the_best(train):
-    flags = ["--epochs", 3, "--lr", 0.1]
-    train("r", *flags)
+    train("r", *FIRST_IS_BEST)
     shutil.copytree("r/last", "alone/kept")
-    assert "Finish training" in train("new", *flags, "--resume", "alone/kept").out
+    assert "Finish training" in train("new", *FIRST_IS_BEST, "--resume", "alone/kept").out
     assert os.readlink("new/best") == "checkpoints/epoch-0003" != os.readlink("r/best")
 
 

@@ -61,6 +61,7 @@ def test_the_script_reads_a_deep_tiff_in_which_white_is_zero_as_a_viewer_shows_i
     assert np.array_equal(np.asarray(image)[..., 0], 255 - np.round(values / 257))
 
 
+@pytest.mark.learns
 def test_scans_of_12_bits_get_their_classes(cli):
     random = np.random.default_rng(0)
     for number in range(60):
