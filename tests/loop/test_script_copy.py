@@ -61,3 +61,12 @@ def test_an_edited_copy_of_the_script_runs_elsewhere_and_is_what_the_command_run
     execute(sys.executable, "copy_of_it.py", *TINY, "--data", shapes, "--save-dir", "edited")
     train("command", "--epsilon", 0.3)
     assert outcome("edited") == outcome("command")
+
+
+def test_the_script_of_release_2_1_trains_to_the_same_bits_as_todays(train, shapes):
+    """Users have copies of it, so every name that it imports is public."""
+    script, flags = ROOT / "tests/stored/release-2.1/train_cifar.py", ["--mix-up", 1, "--seed", 3]
+    execute(sys.executable, script, *TINY, *flags, "--data", shapes, "--save-dir", "old")
+    train("new", *flags)
+    assert outcome("old") == outcome("new")
+    assert not Path("old/code").exists()  # where a run keeps a script that it takes for an edited one
