@@ -18,7 +18,7 @@ from resattn.base.messages import Kind, Remarks, counted, print_remark
 from resattn.config.arguments import Parser, number
 from resattn.config.option import Probability
 from resattn.data.images import Storage
-from resattn.data.packing.mxnet_form import Encoding, Listing, existing_lists, review_lists
+from resattn.data.packing.mxnet_form import Encoding, ListMaker, existing_lists, review_lists
 from resattn.data.packing.options import PackOptions
 from resattn.data.packing.pack import pack
 from resattn.data.records.record_writer import keep_freed_memory, sole_writer, usable_cores
@@ -41,7 +41,7 @@ def main(argv: list[str]) -> None:
         kinds.append(kind)
         print_remark(kind, text)
 
-    theirs = [name for name in ("list", *_chosen(Listing, given), *_chosen(Encoding, given)) if name in given]
+    theirs = [name for name in ("list", *_chosen(ListMaker, given), *_chosen(Encoding, given)) if name in given]
     remarks = Remarks(report, "strict" in given)
     lists = existing_lists(prefix, remarks) if Path(source).is_dir() else []
     if theirs or lists:
@@ -62,7 +62,7 @@ def _pack_as_mxnet(prefix: str, root: Path, lists: list[Path], given: dict[str, 
     if not root.is_dir():
         raise DataError(f"{root}: MXNet's flags need a folder of images here")
     if "list" in given or not lists:
-        lists = Listing(**_chosen(Listing, given)).write(prefix, root, remarks)
+        lists = ListMaker(**_chosen(ListMaker, given)).write(prefix, root, remarks)
         print("Wrote", *lists)
     review_lists(lists, root, remarks)
     for lst in [] if "list" in given else lists:

@@ -13,7 +13,7 @@ from resattn.base.messages import counted, some
 from resattn.data.packing.corrected_files import ImageNames
 from resattn.data.packing.corrected_labels import read_label
 from resattn.data.packing.plan import Plan
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables.lists import read_text
 from resattn.data.sources.tables.sheets import SEPARATED, Sheet, separated_sheets
 from resattn.data.sources.tables.table_file import table_files
@@ -28,7 +28,7 @@ class _Correction(NamedTuple):
     label: str
 
 
-def with_corrections(plan: Plan, paths: Sequence[str], base: str, request: Request) -> Plan:
+def with_corrections(plan: Plan, paths: Sequence[str], base: str, request: ReadRequest) -> Plan:
     """A later file wins. `base` is the start of the images' paths, which the records' names leave out."""
     for path in paths:
         if os.path.isdir(plan.table.name) and Path(path).resolve().is_relative_to(Path(plan.table.name).resolve()):
@@ -38,7 +38,7 @@ def with_corrections(plan: Plan, paths: Sequence[str], base: str, request: Reque
     return plan
 
 
-def _apply(plan: Plan, path: str, base: str, request: Request) -> Plan:
+def _apply(plan: Plan, path: str, base: str, request: ReadRequest) -> Plan:
     rows, values = plan.table.rows, plan.targets.values.copy()
     if not any(row.path for row in rows):
         raise DataError(f"{path}: the images of {plan.table.name} have no file names, so it cannot correct them")
@@ -88,7 +88,7 @@ def _apply(plan: Plan, path: str, base: str, request: Request) -> Plan:
     return plan
 
 
-def _read(path: str, names: ImageNames, request: Request) -> list[_Correction]:
+def _read(path: str, names: ImageNames, request: ReadRequest) -> list[_Correction]:
     """From the first sheet that has the two columns. Lines above the header are a title."""
     for sheet in _sheets(File(path), names, request):
         lines = [(0, sheet.headings), *sheet.lines] if sheet.headings else sheet.lines
@@ -114,7 +114,7 @@ def _read(path: str, names: ImageNames, request: Request) -> list[_Correction]:
     raise DataError(f"{path}: it has no columns `file` and `label`, as the CSV of `resattn audit` has")
 
 
-def _sheets(file: File, names: ImageNames, request: Request) -> Iterator[Sheet]:
+def _sheets(file: File, names: ImageNames, request: ReadRequest) -> Iterator[Sheet]:
     if file.suffix in SEPARATED:
         yield from separated_sheets(file.path, names.on_one_line(read_text(file)))
     for table in table_files(file, request):

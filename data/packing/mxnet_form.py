@@ -41,7 +41,7 @@ _SHUFFLE_SEED = 100  # MXNet's, so that the lists come out the same
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListMaker:
     recursive: bool = False
     exts: Sequence[str] = (".jpeg", ".jpg", ".png")
     no_shuffle: bool = False

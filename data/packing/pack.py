@@ -19,7 +19,7 @@ from resattn.data.records.record_writer import sole_writer, usable_cores
 from resattn.data.sources.archives import Archives
 from resattn.data.sources.labels.name_tables import class_order
 from resattn.data.sources.read import read_source
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Table
 from resattn.data.targets.form import TargetForm
 from resattn.data.targets.registry import FORMS
@@ -48,7 +48,7 @@ def pack(
     try:
         with nullcontext() if given.dry_run else sole_writer(prefix), closing(Archives(prefix.parent)) as archives:
             packed_before(prefix)  # a prefix that is taken is refused before any download
-            packer = _prepare(source, given, Request(given, remarks, archives, seed=given.seed), prefix.parent)
+            packer = _prepare(source, given, ReadRequest(given, remarks, archives, seed=given.seed), prefix.parent)
             return packer.dry_run(prefix) if given.dry_run else packer.pack(prefix)
     except BrokenPipeError:
         raise
@@ -56,7 +56,7 @@ def pack(
         raise DataError(f"{error.filename or prefix}: {error.strerror or error}") from error
 
 
-def _prepare(source: str | Path | Table, given: PackOptions, request: Request, downloads: Path) -> Packer:
+def _prepare(source: str | Path | Table, given: PackOptions, request: ReadRequest, downloads: Path) -> Packer:
     others = {split: path for split, path in (("val", given.val), ("test", given.test)) if path}
     if isinstance(source, Table) and others:
         raise DataError(f"{source.name}: a Table holds its own splits, so drop val and test")

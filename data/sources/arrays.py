@@ -12,7 +12,7 @@ import numpy as np
 from resattn.base.errors import DataError
 from resattn.base.messages import some
 from resattn.data.sources.labels.name_tables import with_names
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import SPLITS, Row, Table, concatenate
 from resattn.data.sources.tables.matlab import matlab_shapes, matlab_variables
 from resattn.data.sources.tree import COMPRESSION_ENDING, File
@@ -59,7 +59,7 @@ class _Slice(NamedTuple):
         return _channels_last(self.stack.read(self.number, self.shape))
 
 
-def holds_arrays(file: File, request: Request) -> bool:
+def holds_arrays(file: File, request: ReadRequest) -> bool:
     if file.suffix == ".mat":  # most hold a table instead
         return any(len(shape) > 2 for shape in matlab_shapes(request.archives.plain(file)).values())
     return _is_array_file(file)
@@ -82,7 +82,7 @@ def same_set(file: File, neighbours: Iterable[File]) -> list[File]:
     return [each for each in alike if set_name(each) == set_name(file)]
 
 
-def read_arrays(name: str, files: Sequence[File], request: Request) -> Table:
+def read_arrays(name: str, files: Sequence[File], request: ReadRequest) -> Table:
     unpacked = {file.path for file in files if not COMPRESSION_ENDING.search(file.name)}  # idx files often lie twice
     files = [file for file in files if file.path in unpacked or COMPRESSION_ENDING.sub("", file.path) not in unpacked]
     arrays = [array for file in files for array in _arrays_in(file, name, request)]
@@ -158,7 +158,7 @@ def _title(file: File) -> str:
     return file.stem if file.kind in (".npy", ".npz", ".mat") else COMPRESSION_ENDING.sub("", file.name)
 
 
-def _arrays_in(file: File, source: str, request: Request) -> Iterator[_Array]:
+def _arrays_in(file: File, source: str, request: ReadRequest) -> Iterator[_Array]:
     folders = file.path.removeprefix(f"{source}/").split("/")[:-1] if file.path.startswith(f"{source}/") else []
     name = "/".join([*folders, _title(file)])
     if file.suffix == ".mat":

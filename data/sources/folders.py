@@ -21,7 +21,7 @@ _MASK = re.compile(rf"(.+)[-_. ](?:{'|'.join(sorted(MASK_WORDS))})(?:[-_]?\d+)?\
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SourcePart:
     """A split's folder, or the only one."""
 
     folder: Folder
@@ -71,27 +71,27 @@ def find_images(folder: Path) -> list[Path]:
     return [Path(file.path) for file in Folder(str(folder)).images()]
 
 
-def find_parts(top: Folder, needs_classes: bool = False) -> list[Part]:
+def find_parts(top: Folder, needs_classes: bool = False) -> list[SourcePart]:
     """Training's first. With `needs_classes`, a folder is a split only if it holds folders."""
     folder = top
     while not (splits := _split_folders(folder, needs_classes)) and (inner := _wrapped(folder)):
         folder = inner
     if not splits:
-        return [Part(folder, "", _classes(folder))]
-    parts: list[Part] = []
+        return [SourcePart(folder, "", _classes(folder))]
+    parts: list[SourcePart] = []
     for each in sorted(splits, key=lambda each: SPLITS.index(split_in(each.name))):
         parts.append(_part(each, {folder.name for part in parts if part.split == "train" for folder in part.classes}))
     return parts
 
 
-def _part(folder: Folder, trained: Collection[str]) -> Part:
+def _part(folder: Folder, trained: Collection[str]) -> SourcePart:
     split = split_in(folder.name)
     while not any(each.name in trained for each in folder.folders) and (inner := _wrapped(folder)):
         folder = inner
     inside = folder.with_images()
     # Loaders that need a class folder make people put a test set without labels into one, called anything.
     is_dummy = split == "test" and len(inside) == 1 and inside[0].name not in trained and not inside[0].name.isdecimal()
-    return Part(folder, split, [] if is_dummy else _classes(folder))
+    return SourcePart(folder, split, [] if is_dummy else _classes(folder))
 
 
 def _classes(folder: Folder) -> list[Folder]:

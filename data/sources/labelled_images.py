@@ -10,7 +10,7 @@ from functools import partial
 
 from resattn.base.errors import DataError
 from resattn.base.messages import some
-from resattn.data.sources.folders import Part, class_in_name
+from resattn.data.sources.folders import SourcePart, class_in_name
 from resattn.data.sources.labels.leads import other_labels, splits_as_classes, unread_sidecars
 from resattn.data.sources.labels.name_tables import with_names
 from resattn.data.sources.labels.precedence import resolve_labels
@@ -58,7 +58,7 @@ def read_labelled_images(source: Source) -> Table:
     return with_names(table, roles.names, request) if uses_names else table
 
 
-def _rows_of(part: Part, is_labelled: bool, source: Source) -> list[Row]:
+def _rows_of(part: SourcePart, is_labelled: bool, source: Source) -> list[Row]:
     options = source.request.options
     if options.labels_from == "names":
         return [row._replace(cells=class_in_name(row.path)) for row in part.rows]

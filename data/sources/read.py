@@ -18,7 +18,7 @@ from resattn.data.sources.labels.leads import unread_columns
 from resattn.data.sources.labels.roles import refuse_idle_options
 from resattn.data.sources.named import NAMES, read_named
 from resattn.data.sources.options import SourceOptions, flag_of
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import SPLITS, Table, concatenate
 from resattn.data.sources.tables.listings import Listing, describe
@@ -36,7 +36,7 @@ _ARRAY_OPTIONS = ("file_column", "label_column")
 _PARQUET_OPTIONS = (*_ARRAY_OPTIONS, "split_column", "group_column", "unknown")
 
 
-def read_source(name: str, others: Mapping[str, Path], downloads: Path, request: Request) -> Table:
+def read_source(name: str, others: Mapping[str, Path], downloads: Path, request: ReadRequest) -> Table:
     """`others` has the splits that come from sources of their own."""
     if request.options.root and not request.root:
         request = replace(request, root=request.archives.open_path(request.options.root))
@@ -77,7 +77,7 @@ def _is_held_out(table: Table) -> bool:
     return split_in_path(f"{File(table.name).stem}/{inside}") in ("val", "test")
 
 
-def _read(path: Path, request: Request) -> Table:
+def _read(path: Path, request: ReadRequest) -> Table:
     if not path.exists():
         raise DataError(f"{path}: no such file or folder")
     if path.is_dir():
@@ -97,7 +97,7 @@ def _read(path: Path, request: Request) -> Table:
     return read_labelled_images(Source(folder, request.with_options(labels_from=None), file))
 
 
-def _read_tree(top: Folder, request: Request) -> Table:
+def _read_tree(top: Folder, request: ReadRequest) -> Table:
     for may_open_more in True, False:
         images = list(islice((file for file in top.every_file() if file.is_image), PREVIEWS + 1))
         if len(images) > PREVIEWS or len({os.path.dirname(file.path) for file in images}) > 1 or request.root:
@@ -112,7 +112,7 @@ def _read_tree(top: Folder, request: Request) -> Table:
     return read_labelled_images(Source(top, request))
 
 
-def _read_containers(top: Folder, request: Request) -> Table | None:
+def _read_containers(top: Folder, request: ReadRequest) -> Table | None:
     """Files that hold both images and labels, so that no table beside them can name an image."""
     unread = {*SHEETS} - {".parquet", ".mat"}
     if table := read_cifar(top):
@@ -127,7 +127,7 @@ def _read_containers(top: Folder, request: Request) -> Table | None:
     return table
 
 
-def _read_parquets(top: Folder, request: Request) -> Table | None:
+def _read_parquets(top: Folder, request: ReadRequest) -> Table | None:
     files = [file for file in top.every_file() if file.kind == ".parquet"]
     splits = {file: split_in_path(file.path.removeprefix(top.join(""))) for file in files}
     if has_splits := "train" in splits.values():
@@ -143,7 +143,7 @@ def _read_parquets(top: Folder, request: Request) -> Table | None:
     return _join_parquets(tables, top.path, request) if tables else None
 
 
-def _join_parquets(tables: Sequence[Listing], name: str, request: Request) -> Table:
+def _join_parquets(tables: Sequence[Listing], name: str, request: ReadRequest) -> Table:
     """The others follow the first one's choice of columns. Only a test split may go without labels."""
     for table in tables:
         read_columns(table, replace(request, known_headings=tables[0].labels or request.known_headings))
@@ -158,7 +158,7 @@ def _join_parquets(tables: Sequence[Listing], name: str, request: Request) -> Ta
     return _only_with(replace(joint, rows=rows, leads=partial(unread_columns, labelled)), request, _PARQUET_OPTIONS)
 
 
-def _only_with(table: Table, request: Request, heeded: Sequence[str] = ()) -> Table:
+def _only_with(table: Table, request: ReadRequest, heeded: Sequence[str] = ()) -> Table:
     """Refuse the options that the table's reader did not use."""
     for name in SourceOptions.model_fields.keys() - {"task", "classes", "no_layout", *heeded}:
         if getattr(request.options, name) and not request.split:

@@ -14,7 +14,7 @@ from resattn.data.targets.registry import FORMS
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     options: SourceOptions
     remarks: Remarks
     archives: Archives
@@ -30,7 +30,7 @@ class Request:
     def form(self) -> TargetForm:
         return FORMS[self.options.task or "classification"]
 
-    def with_options(self, **options: Any) -> "Request":
+    def with_options(self, **options: Any) -> "ReadRequest":
         return replace(self, options=self.options.model_copy(update=options))
 
     def takes(self, names: Sequence[str]) -> bool:

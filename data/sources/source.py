@@ -13,9 +13,9 @@ from itertools import islice
 from resattn.base.errors import DataError
 from resattn.base.messages import some
 from resattn.data.sources.finder import Anywhere, AtRoot
-from resattn.data.sources.folders import Part, find_parts
+from resattn.data.sources.folders import SourcePart, find_parts
 from resattn.data.sources.options import flag_of
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables.listings import Listing, read_listing
 from resattn.data.sources.tables.nested import cell_value, leaf_paths, quoted
 from resattn.data.sources.tables.sheets import SHEETS, has_image
@@ -31,7 +31,7 @@ _SIDECARS = (".cls", ".txt", ".json", ".xml")
 class Source:
     """A folder or an archive, or with `file`, one table in a folder."""
 
-    def __init__(self, top: Folder, request: Request, file: File | None = None) -> None:
+    def __init__(self, top: Folder, request: ReadRequest, file: File | None = None) -> None:
         self.top, self.request, self.file = top, request, file
         self.name = (file or top).path
         self.open = cache(partial(table_files, request=request))
@@ -41,7 +41,7 @@ class Source:
         return Anywhere(self.request.root or self.top)
 
     @cached_property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[SourcePart]:
         return [] if self.file else find_parts(self.top, needs_classes=self.request.options.labels_from == "folders")
 
     @property

@@ -12,7 +12,7 @@ from resattn.base.messages import counted, some
 from resattn.data.sources.labels.split_columns import read_splits
 from resattn.data.sources.labels.votes import settle_votes
 from resattn.data.sources.options import NONE
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Row
 from resattn.data.sources.tables.listings import Listing, find_column, split_commas, unclear
 from resattn.data.sources.tables.nested import cell_value, leaf_paths, quoted, search
@@ -26,7 +26,7 @@ _PRESENCE_MARKS = {"present": True, "positive": True, "absent": False, "negative
 _PRESENCE_WORDS = frozenset("present ispresent presence confidence positive ispositive verified answer score".split())
 
 
-def read_columns(listing: Listing, request: Request, may_label: bool = True) -> None:
+def read_columns(listing: Listing, request: ReadRequest, may_label: bool = True) -> None:
     """Give the listing's rows their cells, splits and groups. Each step takes its columns out of `free`."""
     options, count = request.options, len(listing.rows)
     if may_label:
@@ -63,7 +63,7 @@ def _read_groups(listing: Listing, free: dict[int, Column], wanted: str) -> list
     return [cell.casefold() for cell in column.cells]
 
 
-def _read_labels(listing: Listing, free: list[Column], named: list[Column], request: Request) -> list[Column]:
+def _read_labels(listing: Listing, free: list[Column], named: list[Column], request: ReadRequest) -> list[Column]:
     """A doubt is only kept, since the table may turn out to be needed for another role."""
     listing.spare = [column for column in free if any(column.cells)]
     try:
@@ -119,7 +119,7 @@ def _headed_by_last_keys(columns: list[Column], headings: Sequence[str]) -> list
     return [Column(key["last"].strip('"'), column.cells) for key, column in zip(keys, columns, strict=True)]
 
 
-def _find_labels(listing: Listing, free: list[Column], request: Request) -> list[Column]:
+def _find_labels(listing: Listing, free: list[Column], request: ReadRequest) -> list[Column]:
     if wanted := request.options.label_column:
         raise DataError(unclear(listing.path, listing.columns, "label", ",".join(wanted)))
     if listing.numbered:
@@ -156,7 +156,7 @@ def _with_unknown(column: Column, values: Sequence[str]) -> Column:
     return Column(column.heading, [UNKNOWN if cell in unknown else cell for cell in column.cells])
 
 
-def _plain_labels(listing: Listing, columns: list[Column], request: Request) -> list[Column]:
+def _plain_labels(listing: Listing, columns: list[Column], request: ReadRequest) -> list[Column]:
     """Lists in cells are parsed, as are objects of true and false. A vector becomes columns. Other JSON is refused."""
 
     @cache
@@ -210,7 +210,7 @@ def _vote(mark: str) -> bool | None:
     return _PRESENCE_MARKS.get(mark.lower(), truth(mark))
 
 
-def _one_row_for_each_image(rows: list[Row], presence: Column | None, request: Request) -> list[Row]:
+def _one_row_for_each_image(rows: list[Row], presence: Column | None, request: ReadRequest) -> list[Row]:
     """An image's tags are gathered, and repeated rows dropped. Rows that disagree stay, to be refused."""
     positions = defaultdict(list)
     for at, row in enumerate(rows):

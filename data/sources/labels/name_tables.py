@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from resattn.base.errors import DataError
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Table
 from resattn.data.sources.tables.lists import filled_lines, read_text
 from resattn.data.sources.tables.sheets import DOCUMENTS, SHEETS, WORKBOOKS, Sheet
@@ -33,7 +33,7 @@ def _numbered(synsets: list[str]) -> list[str]:
     return [f"{number} {name}" for number, name in enumerate(synsets)]
 
 
-def class_order(request: Request) -> list[str]:
+def class_order(request: ReadRequest) -> list[str]:
     """The names or lines that `--classes` gives."""
     classes = request.options.classes
     if isinstance(classes, Path) or (isinstance(classes, str) and os.path.isfile(classes)):
@@ -46,7 +46,7 @@ def class_order(request: Request) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def with_names(table: Table, candidates: Mapping[str, list[str]], request: Request) -> Table:
+def with_names(table: Table, candidates: Mapping[str, list[str]], request: ReadRequest) -> Table:
     """`candidates` has each file's lines. Unless `--name-table` chose one, classes are renamed only from numbers."""
     is_chosen, is_tags = bool(request.options.name_table), request.form.task == "multilabel"
     cells = [_as_list(row.cells[0], is_tags) for row in table.rows] if candidates and len(table.headings) == 1 else []

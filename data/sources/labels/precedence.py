@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from resattn.base.errors import DataError
-from resattn.data.sources.folders import Part
+from resattn.data.sources.folders import SourcePart
 from resattn.data.sources.options import as_command_line
 from resattn.data.sources.source import Source
 from resattn.data.sources.tables.listings import Listing
@@ -17,9 +17,9 @@ from resattn.data.words import IMAGE_FOLDER_WORDS, MASK_WORDS, are_batches, is_a
 Cells = tuple[str, ...]
 
 
-def resolve_labels(source: Source, tables: Sequence[Listing]) -> list[Part]:
+def resolve_labels(source: Source, tables: Sequence[Listing]) -> list[SourcePart]:
     """The parts that their folders label. A table loses the labels that only repeat those folders."""
-    by_folders: list[Part] = []
+    by_folders: list[SourcePart] = []
     in_folders: set[str] = set()
     translation: dict[Cells, Cells] = {}  # from a table's numbers to the folders' names, for the other splits
     for part in filter(lambda part: part.classes, source.parts):
@@ -61,7 +61,7 @@ def rivals(source: Source, table: Listing, labelled: Listing) -> str:
     )
 
 
-def _outranks_folders(table: Listing, part: Part, pairs: set[tuple[Cells, Cells]], source: Source) -> bool:
+def _outranks_folders(table: Listing, part: SourcePart, pairs: set[tuple[Cells, Cells]], source: Source) -> bool:
     """Whether the user chose it, or the folders are evidently no classes. `pairs` has its labels with their folders."""
     options, folders = source.request.options, {name for _, (name,) in pairs}
     is_chosen = options.label_column or (options.label_table and options.labels_from != "sidecars")
@@ -101,7 +101,7 @@ def _refuse_rival_tables(source: Source, tables: Sequence[Listing]) -> None:
         table.refuse_doubt()
 
 
-def _is_within(part: Part, folder: Folder) -> bool:
+def _is_within(part: SourcePart, folder: Folder) -> bool:
     return part.folder.join("").startswith(folder.join(""))
 
 
@@ -120,13 +120,13 @@ def _refuse_class_or_set(source: Source, folder: Folder) -> None:
         raise DataError(f"{sets[0].path}: if this holds the classes, give {ignore}; if it is a class, {remedy}")
 
 
-def _are_twins(one: Part, other: Part) -> bool:
+def _are_twins(one: SourcePart, other: SourcePart) -> bool:
     """Pieces of one split differ by a number, and hold different files."""
     names = [{row.path.removeprefix(part.folder.path) for row in part.rows[:1000]} for part in (one, other)]
     return len({re.sub(r"\d+", "", part.folder.path) for part in (one, other)}) > 1 or bool(names[0] & names[1])
 
 
-def _refuse_doubtful_folders(parts: Sequence[Part]) -> None:
+def _refuse_doubtful_folders(parts: Sequence[SourcePart]) -> None:
     for part in parts:
         for other in parts:
             if other is not part and other.split == part.split and _are_twins(part, other):

@@ -13,7 +13,7 @@ from resattn.data.sources.labels.label_files import read_in_order, read_sidecars
 from resattn.data.sources.labels.name_tables import name_lines
 from resattn.data.sources.labels.precedence import rivals
 from resattn.data.sources.options import NONE, SourceOptions, flag_of
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.source import Source, nested_names
 from resattn.data.sources.table import SPLITS
 from resattn.data.sources.tables.listings import Listing, find_column, split_commas, unclear
@@ -185,7 +185,7 @@ def _columns_by_key(table: TableFile, key: Column) -> list[Column]:
     return []
 
 
-def _read_all(listings: Sequence[Listing], request: Request) -> list[Listing]:
+def _read_all(listings: Sequence[Listing], request: ReadRequest) -> list[Listing]:
     """Training's first, since the other splits follow its choice of columns."""
     if any(each.split == "val" for each in listings):  # then a list of both only repeats the two
         listings = [each for each in listings if splits_in(File(each.path).stem) != ["train", "val"]]
@@ -199,7 +199,7 @@ def _read_all(listings: Sequence[Listing], request: Request) -> list[Listing]:
     return listings
 
 
-def _read_role(listing: Listing, request: Request, role: str) -> Listing:
+def _read_role(listing: Listing, request: ReadRequest, role: str) -> Listing:
     """A table that was given for one role needs no column option if it has one column beside the files."""
     listing.split = listing.split if role == "split" else ""
     only = str(2 - listing.file_at) if len(listing.columns) == 2 and not listing.split else ""
@@ -210,7 +210,7 @@ def _read_role(listing: Listing, request: Request, role: str) -> Listing:
     return listing
 
 
-def _holds_boxes(table: Listing, request: Request) -> bool:
+def _holds_boxes(table: Listing, request: ReadRequest) -> bool:
     """Unless it also has a column that is headed like labels, or that holds training's classes."""
     if any(is_about_labels(each.heading) or set(each.cells) <= request.known_classes for each in table.spare):
         return False
@@ -219,7 +219,7 @@ def _holds_boxes(table: Listing, request: Request) -> bool:
     return is_called_so or (is_geometry and request.form.task != "regression")
 
 
-def refuse_idle_options(name: str, request: Request, tables: Sequence[Listing]) -> None:
+def refuse_idle_options(name: str, request: ReadRequest, tables: Sequence[Listing]) -> None:
     """An option for tables needs one, and a column that it names must be in one of them."""
     options = request.options
     for option in [] if tables or request.split else _TABLE_OPTIONS.split():

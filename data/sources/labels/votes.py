@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from resattn.base.messages import counted
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables.listings import Listing
 from resattn.data.sources.tables.nested import cell_value
 from resattn.data.sources.tables.sheets import as_cell
@@ -16,7 +16,7 @@ from resattn.data.targets.form import UNKNOWN, Column, TagList
 Answer = tuple[str, ...]  # one annotator's labels, sorted
 
 
-def settle_votes(listing: Listing, column: Column, request: Request) -> Column:
+def settle_votes(listing: Listing, column: Column, request: ReadRequest) -> Column:
     """Every row of an image gets the label on which all its rows' votes agree. Other columns stay as they are."""
     if not all(cell.startswith('{"votes": [') for cell in column.cells):
         return column

@@ -7,7 +7,7 @@ from typing import Any
 
 from resattn.base.errors import DataError
 from resattn.data.sources.archives import reading
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Row
 from resattn.data.sources.tables.listings import Listing, choose_column
 from resattn.data.sources.tables.sheets import Sheet, as_cell
@@ -19,14 +19,14 @@ from resattn.data.words import FILE_WORDS, plain
 _BATCH_ROWS = 64
 
 
-def parquet_sheet(file: File, request: Request) -> Sheet:
+def parquet_sheet(file: File, request: ReadRequest) -> Sheet:
     with _opened(file, request) as table:
         columns, names = _columns(table, request)
     lines = [(row, list(cells)) for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True))]
     return Sheet(file.path, lines, [column.heading for column in columns], "row", class_names=names)
 
 
-def read_embedded(file: File, split: str, request: Request) -> Listing | None:
+def read_embedded(file: File, split: str, request: ReadRequest) -> Listing | None:
     """Nothing if the file holds no images. They are set aside a few at a time, since they are packed shuffled."""
     with _opened(file, request) as table:
         headings = table.schema_arrow.names
@@ -46,7 +46,7 @@ def read_embedded(file: File, split: str, request: Request) -> Listing | None:
 
 
 @contextmanager
-def _opened(file: File, request: Request) -> Iterator[Any]:
+def _opened(file: File, request: ReadRequest) -> Iterator[Any]:
     import pyarrow.parquet
 
     with request.archives.plain(file).open() as stream, reading(file, "Parquet file", pyarrow.ArrowException):
@@ -68,7 +68,7 @@ def _has_only_paths(table: Any, heading: str) -> bool:
     return isinstance(cell, dict) and not cell["bytes"] and bool(cell.get("path"))
 
 
-def _columns(table: Any, request: Request) -> tuple[list[Column], dict[str, list[str]]]:
+def _columns(table: Any, request: ReadRequest) -> tuple[list[Column], dict[str, list[str]]]:
     """Also returns the class names of each column that has some. Columns of embedded images stay empty."""
     columns, names = [], _class_names(table, request)
     for field in table.schema_arrow:
@@ -91,7 +91,7 @@ def _named(value: Any, names: list[str]) -> Any:
     return value if not isinstance(value, int) or value >= len(names) else names[value] if value >= 0 else None
 
 
-def _class_names(table: Any, request: Request) -> dict[str, list[str]]:
+def _class_names(table: Any, request: ReadRequest) -> dict[str, list[str]]:
     """Hugging Face keeps the names of a column's numbers in the schema."""
     found = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from resattn.base.errors import DataError
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables import sheets
 from resattn.data.sources.tables.lists import read_text
 from resattn.data.sources.tables.matlab import matlab_sheets
@@ -19,7 +19,7 @@ from resattn.data.words import plain
 
 
 class TableFile:
-    def __init__(self, file: File, request: Request, worksheet: Sheet | None = None) -> None:
+    def __init__(self, file: File, request: ReadRequest, worksheet: Sheet | None = None) -> None:
         self.file, self.request, self.worksheet = file, request, worksheet
         self.path = (worksheet or file).path  # labels.xlsx/train, where a workbook has several sheets
         self.kind, self.stem = file.kind, File(self.path).stem
@@ -72,7 +72,7 @@ class TableFile:
         return []
 
 
-def table_files(file: File, request: Request) -> list[TableFile]:
+def table_files(file: File, request: ReadRequest) -> list[TableFile]:
     """One for each filled sheet of a workbook, and otherwise one."""
     if file.kind in WORKBOOKS:
         with suppress(DataError):  # reading it as a table reports that
@@ -80,7 +80,7 @@ def table_files(file: File, request: Request) -> list[TableFile]:
     return [TableFile(file, request)]
 
 
-def _worksheets(file: File, request: Request) -> list[Sheet]:
+def _worksheets(file: File, request: ReadRequest) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     def text(value: Any) -> str:

@@ -21,7 +21,7 @@ from resattn.data.sources.archives import Archives
 from resattn.data.sources.labels.name_tables import class_order
 from resattn.data.sources.options import ReadOptions, SourceOptions
 from resattn.data.sources.read import read_source
-from resattn.data.sources.request import Request
+from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import SPLITS, Table
 from resattn.data.words import split_in
 from resattn.inference.trained_model import TrainedModel
@@ -42,7 +42,7 @@ def pack_temporarily(
         with closing(Archives(folder)) as archives:
             options = SourceOptions(**dict(reading), task=model.objective.form.task)
             root = archives.open_path(options.root) if options.root else None
-            request = Request(options, Remarks(_to_stderr), archives, root, needs_training=False)
+            request = ReadRequest(options, Remarks(_to_stderr), archives, root, needs_training=False)
             table, name = _one_split(read_source(source, {}, folder, request), name)
             plan = _plan(model, table, class_order(request)).without_missing(request.remarks)
             top = request.root.path if request.root else table.name
