@@ -1,6 +1,7 @@
 """`--corrections`: relabel or drop images as an edited copy of `audit`'s CSV says. The source is only read."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,6 @@ import numpy as np
 from resattn.base.errors import DataError
 from resattn.base.messages import counted, some
 from resattn.data.packing.corrected_files import ImageNames
-from resattn.data.packing.corrected_labels import read_label
 from resattn.data.packing.plan import Plan
 from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables.lists import read_text
@@ -58,7 +58,7 @@ def _apply(plan: Plan, path: str, base: str, request: ReadRequest) -> Plan:
             if not plan.targets.known[at]:  # unlabelled, or dropped by an earlier file
                 continue
             try:
-                label = read_label(correction.label, values[at], plan.form, plan.targets.names)
+                label = _read_label(correction.label, values[at], plan)
             except DataError as error:
                 raise DataError(f"{correction.place} {error}") from error
             if _is_same(label, values[at]):
@@ -119,6 +119,20 @@ def _sheets(file: File, names: ImageNames, request: ReadRequest) -> Iterator[She
         yield from separated_sheets(file.path, names.on_one_line(read_text(file)))
     for table in table_files(file, request):
         yield from table.sheets()
+
+
+def _read_label(cell: str, current: np.ndarray, plan: Plan) -> np.ndarray | None:
+    """A record's new values, or None to drop the image. An error's text follows the name of the line."""
+    names = plan.targets.names
+    cell = unicodedata.normalize("NFC", cell)
+    if cell not in names:
+        cell = cell.removeprefix("'")  # which kept a spreadsheet from running it as a formula
+    says_drop = cell.casefold() in ("drop", "(drop)")
+    if says_drop and cell.casefold() not in map(str.casefold, names):
+        return None
+    if not cell and not plan.form.allows_several_labels:
+        raise DataError("has no label; write `drop` to leave the image out, or delete the line to keep it as it is")
+    return plan.form.corrected(cell, current, names)
 
 
 def _is_same(label: np.ndarray | None, other: np.ndarray | None) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from resattn.base.errors import DataError
 from resattn.base.messages import Remarks, counted, some
 from resattn.data.sources.table import SPLITS, Row, Table
-from resattn.data.targets.classes import ClassForm, why_no_classes
+from resattn.data.targets.class_doubts import why_no_classes
 from resattn.data.targets.form import (
     NUMBER,
     Column,
@@ -70,7 +70,7 @@ class Plan:
 
     def refuse_untrained_classes(self, cause: str) -> None:
         """A model cannot predict a class that it was not trained on."""
-        if self.form.task == ClassForm.task:
+        if self.form.has_one_class:
             for split, label in self.untrained():
                 row = self.table.rows[next(at for at in self.splits[split] if self.targets.values[at, 0] == label)]
                 raise DataError(f"{row.place}: the {split} split has the class {self.targets.names[label]!r}, {cause}")
@@ -128,7 +128,7 @@ def make_plan(table: Table, form: TargetForm, order: Sequence[str], remarks: Rem
         raise DataError(f"{lacking[0].place} has no label, {advice}")
     remarks.leave_out("unlabelled row", "", [row.place for row in unlabelled])
     _refuse_two_labels(table.rows, targets)
-    if table.is_guessed and form.task == ClassForm.task:
+    if table.is_guessed and form.has_one_class:
         _refuse_unfound_labels(table, targets)
     splits = {name: np.flatnonzero((of_split == at) & targets.known) for at, name in enumerate(SPLITS)}
     plan = Plan(table, form, targets, {name: positions for name, positions in splits.items() if len(positions)})

@@ -65,7 +65,7 @@ def _rows_of(part: SourcePart, is_labelled: bool, source: Source) -> list[Row]:
     if not is_labelled:
         return [row._replace(cells=()) if row.cells else row for row in part.rows]
     rows = [row._replace(cells=(UNKNOWN,)) if set(row.cells) & set(options.unknown) else row for row in part.rows]
-    return _with_copies_as_tags(rows) if options.task == "multilabel" else rows
+    return _with_copies_as_tags(rows) if source.request.form.allows_several_labels else rows
 
 
 def _with_copies_as_tags(rows: list[Row]) -> list[Row]:

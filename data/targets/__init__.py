@@ -1,1 +1,4 @@
-"""How each kind of target goes from a table's cells into a record, and back. Imports `records` and `words`."""
+"""How each kind of target goes from a table's cells into a record, and back. Start with form.py.
+
+Imports `records` and `words`.
+"""

@@ -1,4 +1,4 @@
-"""Names for labels that are numbers or codes, from the lines of a file."""
+"""Match labels to names: numbers or codes to the lines of a file, and what a person typed to the set's own names."""
 
 import re
 from collections import Counter
@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 from resattn.base.errors import DataError
+from resattn.base.spelling import suggestion
+from resattn.data.targets.form import NUMBER
 from resattn.data.words import is_heading_of_names
 
 Key = TypeVar("Key")
@@ -29,7 +31,8 @@ def names_for(labels: Collection[str], lines: Sequence[str], drops_unused_codes:
         candidates = [{_bare(line): line for line in lines}]
     fitting = next((names for names in candidates if spellings.keys() <= names.keys()), {})
     _refuse_shuffled_numbers(fitting, lines)
-    if drops_unused_codes and not all(map(str.isdecimal, fitting)):  # a vocabulary may have thousands
+    are_codes = not all(map(str.isdecimal, fitting))
+    if drops_unused_codes and are_codes:  # a vocabulary may have thousands
         fitting = {key: name for key, name in fitting.items() if key in spellings}
     return {spellings.get(key, key): name for key, name in distinct(fitting).items()}
 
@@ -38,7 +41,10 @@ def off_by_one_warnings(labels: Collection[str], lines: Sequence[str]) -> list[s
     """Bare names of which the first or the last has no image would also fit if each were moved by one."""
     numbers = {_bare(label) for label in labels}
     names = _by_place(numbers, lines)
-    if "0" not in names or list(names_for(labels, lines).values()) != list(distinct(names).values()):
+    if "0" not in names:
+        return []
+    are_named_by_place = list(names_for(labels, lines).values()) == list(distinct(names).values())
+    if not are_named_by_place:
         return []
     first, last = names["0"], str(len(names) - 1)
     remedy = "put each name's number before it, as in"
@@ -55,6 +61,23 @@ def distinct(names: Mapping[Key, str]) -> dict[Key, str]:
     return {key: name if counts[name] == 1 else f"{name} ({key})" for key, name in names.items()}
 
 
+def name_meant(typed: str, names: Sequence[str], noun: str) -> str:
+    """The one name that a corrected label spells, exactly or loosely."""
+    if typed in names:
+        return typed
+    alike = [name for name in names if loosely(name) == loosely(typed)]
+    if len(alike) != 1:
+        hint = suggestion(typed, names) or "; write one of them, or `drop` to leave the image out"
+        raise DataError(f"has {typed!r}, which is no {noun} of the set{hint}")
+    return alike[0]
+
+
+def loosely(name: str) -> str | float:
+    """A spreadsheet turns 007 into 7, and true into TRUE."""
+    number = name.replace(",", ".")
+    return float(number) if NUMBER.fullmatch(number) else name.casefold()
+
+
 def _refuse_shuffled_numbers(names: Mapping[str, str], lines: Sequence[str]) -> None:
     """`grade 2`, `grade 0`, `grade 1` may be names in the labels' order, or each end in its label."""
     share_a_name = 2 * len(set(names.values())) <= len(names)
@@ -62,7 +85,8 @@ def _refuse_shuffled_numbers(names: Mapping[str, str], lines: Sequence[str]) -> 
         return
     numbers = list(map(int, names))
     places = [list(range(first, first + len(numbers))) for first in (0, 1)]
-    if sorted(numbers) in places and numbers not in places:
+    is_shuffled = sorted(numbers) in places and numbers not in places
+    if is_shuffled:
         line = lines[-len(numbers)]
         raise DataError(
             f"is the number in {line!r} its label, or part of its name? "
@@ -72,7 +96,9 @@ def _refuse_shuffled_numbers(names: Mapping[str, str], lines: Sequence[str]) -> 
 
 def _by_place(numbers: Collection[str], lines: Sequence[str]) -> dict[str, str]:
     """A first line such as `class_name` is a heading, unless the labels need it as a name."""
-    for start in (1, 0) if lines and is_heading_of_names(lines[0]) else (0,):
+    may_have_heading = lines and is_heading_of_names(lines[0])
+    starts = (1, 0) if may_have_heading else (0,)
+    for start in starts:
         for first in 0, 1:
             names = {str(number): line for number, line in enumerate(lines[start:], first)}
             if all(number in names for number in numbers):
@@ -90,4 +116,7 @@ def _keyed(lines: Sequence[str], pattern: re.Pattern[str]) -> dict[str, str]:
 
 
 def _bare(key: str) -> str:
-    return key.lstrip("0") or "0" if key.isdecimal() else key
+    """A number without its leading zeros."""
+    if not key.isdecimal():
+        return key
+    return key.lstrip("0") or "0"

@@ -19,6 +19,8 @@ MARKS = frozenset("xX✓✔")  # how a spreadsheet says yes, beside empty cells
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?", re.ASCII)
 IDENTIFIER = re.compile(r"(.*[\W_])?(id|index|idx|fold|row)|#|no\.?|unnamed: \d+", re.I)
 _UNLABELLED = re.compile(r"_?(no[_ -]?label|unlabell?ed)", re.I)  # as CVAT, FiftyOne and Roboflow write it
+_ANY_NUMBER = re.compile(r"[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?", re.I)
+Answer = tuple[str, ...]  # one annotator's labels for an image, sorted
 
 
 class TagList(str):
@@ -59,6 +61,10 @@ class Column:
     heading: str  # empty where the source has none
     cells: Sequence[str]
 
+    @property
+    def has_repeats(self) -> bool:
+        return len(set(self.cells)) < len(self.cells)
+
 
 class FolderColumn(Column):
     """Names that somebody chose for folders: `NA` is a class there, and `Cat` is not a typo for `cat`."""
@@ -93,6 +99,15 @@ class TargetForm(ABC):
     task: ClassVar[str]  # its name in `--task` and in the manifest
     noun: ClassVar[str]  # what its names name, in the plural
 
+    # What reading and packing may assume of the labels. A kind states those that hold for it.
+    has_one_class: ClassVar[bool] = False  # an image has exactly one of the names, and its record holds that number
+    allows_several_labels: ClassVar[bool] = False  # an image has any number of the names, or none
+    holds_measurements: ClassVar[bool] = False  # any numbers may be its labels, even a box's coordinates
+
+    # The ends of two messages.
+    advice_on_several_columns: ClassVar[str] = "several may be given, as a,b"
+    outcome_of_disputes: ClassVar[str] = "left out as unlabelled"  # what `settle` does where annotators disagree
+
     @abstractmethod
     def candidates(self, columns: Sequence[Column]) -> list[list[Column]]:
         """Each plausible choice among a table's columns that are not the file, the split or the group."""
@@ -125,6 +140,21 @@ class TargetForm(ABC):
     def groups(self, labels: np.ndarray, names: Sequence[str]) -> dict[str, np.ndarray]:
         """The rows of a contact sheet: a title, and the positions of the images that belong under it."""
 
+    def settle(self, answers: Sequence[Answer]) -> str:
+        """One cell from one or more annotators' answers for an image."""
+        longest = max(answers, key=len)
+        if len(longest) > 1:  # kept, so that it is refused as tags
+            return TagList(longest)
+        is_unanimous = len(set(answers)) == 1
+        return TagList(longest) if is_unanimous else UNKNOWN
+
+    def corrected(self, cell: str, current: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """A record's values from a label in `audit`'s CSV, as a person or a spreadsheet left it.
+
+        `current` has its values so far. A DataError's text follows the name of the line.
+        """
+        raise DataError(f"has a label, and --task {self.task} can only `drop` an image")
+
     def check_rows(self, values: np.ndarray, names: Sequence[str], valid: np.ndarray, expected: str) -> None:
         """For forms whose records hold a label for each name."""
         if values.shape[1] != len(names):
@@ -135,15 +165,19 @@ class TargetForm(ABC):
 
 def placeholders(names: Set[str]) -> set[str]:
     """The labels that mean "no label": `no_label`, a lone -1 beside class numbers, and `?` beside words or numbers."""
+    found = set(filter(_UNLABELLED.fullmatch, names))
+
     numbers = {name for name in names if NUMBER.fullmatch(name)}
     negative = {name for name in numbers if float(name) < 0}
-    marks = {name for name in names if not name.strip("?")}
-    found = set(filter(_UNLABELLED.fullmatch, names))
-    if len(numbers - negative) > 1 and {float(name) for name in negative} == {-1}:
+    has_class_numbers = len(numbers - negative) > 1
+    if has_class_numbers and set(map(float, negative)) == {-1}:
         found |= negative
-    others = names - marks - numbers - found
-    if not others or any(len(name) > 1 for name in others):  # among single characters, `?` is one more class
-        found |= marks
+
+    question_marks = {name for name in names if not name.strip("?")}
+    others = names - question_marks - numbers - found
+    are_characters = others and all(len(name) <= 1 for name in others)
+    if not are_characters:  # among those, `?` is one more class
+        found |= question_marks
     return found
 
 
@@ -155,7 +189,8 @@ def plain_digits(cell: str) -> str:
 def is_numeric(column: Column) -> bool:
     """Whether most cells are numbers. A typing error is then named, and does not hide its column."""
     cells = [cell for cell in map(plain_digits, column.cells[:1000]) if cell not in MISSING]
-    return 2 * sum(bool(re.fullmatch(r"[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?", cell, re.I)) for cell in cells) > len(cells)
+    numbers = list(filter(_ANY_NUMBER.fullmatch, cells))
+    return 2 * len(numbers) > len(cells)
 
 
 def column_names(columns: Sequence[Column], order: Sequence[str]) -> list[str]:

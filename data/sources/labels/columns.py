@@ -136,9 +136,8 @@ def _find_labels(listing: Listing, free: list[Column], request: ReadRequest) -> 
         choices = [each for each in choices if len(each) == 1 and set(each[0].cells) <= request.known_classes]
     if len(choices) != 1:
         others = [at for at, column in enumerate(listing.columns) if any(column is each for each in free)]
-        remedy = "; several, as a,b, are one-hot columns of classes, or need --task multilabel or --task regression"
-        remedy = remedy if request.form.task == "classification" else "; several may be given, as a,b"
-        raise DataError(unclear(listing.path, listing.columns, "label", "", others) + remedy)
+        problem = unclear(listing.path, listing.columns, "label", "", others)
+        raise DataError(f"{problem}; {request.form.advice_on_several_columns}")
     return choices[0]
 
 
@@ -178,7 +177,7 @@ def _plain_labels(listing: Listing, columns: list[Column], request: ReadRequest)
     vectors = [cell.names for cell in columns[0].cells if isinstance(cell, TagList)]
     if len(columns) == 1 and len(vectors) == len(listing.rows) and len(set(map(len, vectors))) == 1:
         is_multi_hot = all(truth(item) is not None for each in vectors for item in each)
-        if len(vectors[0]) > 1 and (is_multi_hot or request.form.task == "regression"):
+        if len(vectors[0]) > 1 and (is_multi_hot or request.form.holds_measurements):
             return [Column("", cells) for cells in zip(*vectors, strict=True)]
     return columns
 
@@ -229,7 +228,7 @@ def _one_row_for_each_image(rows: list[Row], presence: Column | None, request: R
         if marks and first.cells:
             tags = _marked_tags([(rows[at], marks[at]) for at in own], not request.options.unlisted_unknown)
             merged.append(first._replace(cells=(tags,)))
-        elif len(distinct) > 1 and len(first.cells) == 1 and request.form.task == "multilabel":
+        elif len(distinct) > 1 and len(first.cells) == 1 and request.form.allows_several_labels:
             cells = [row.cells[0] for row in distinct if row.cells[0] not in MISSING]
             names = [name for cell in cells for name in getattr(cell, "names", [cell])]
             is_parsed = all(isinstance(cell, TagList) for cell in cells)

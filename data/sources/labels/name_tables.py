@@ -48,7 +48,7 @@ def class_order(request: ReadRequest) -> list[str]:
 
 def with_names(table: Table, candidates: Mapping[str, list[str]], request: ReadRequest) -> Table:
     """`candidates` has each file's lines. Unless `--name-table` chose one, classes are renamed only from numbers."""
-    is_chosen, is_tags = bool(request.options.name_table), request.form.task == "multilabel"
+    is_chosen, is_tags = bool(request.options.name_table), request.form.allows_several_labels
     cells = [_as_list(row.cells[0], is_tags) for row in table.rows] if candidates and len(table.headings) == 1 else []
     labels = {label for cell in cells for label in cell.mentioned} - MISSING
     unlabelled = placeholders(labels)

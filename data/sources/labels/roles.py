@@ -216,7 +216,7 @@ def _holds_boxes(table: Listing, request: ReadRequest) -> bool:
         return False
     is_geometry = len(table.spare) > 1 and all(_GEOMETRY.fullmatch(plain(each.heading)) for each in table.spare)
     is_called_so = bool(BOX_WORDS.intersection(words(File(table.path).stem)))
-    return is_called_so or (is_geometry and request.form.task != "regression")
+    return is_called_so or (is_geometry and not request.form.holds_measurements)
 
 
 def refuse_idle_options(name: str, request: ReadRequest, tables: Sequence[Listing]) -> None:

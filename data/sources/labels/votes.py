@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from statistics import fmean
 from typing import Any
 
 from resattn.base.messages import counted
@@ -11,9 +9,7 @@ from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.tables.listings import Listing
 from resattn.data.sources.tables.nested import cell_value
 from resattn.data.sources.tables.sheets import as_cell
-from resattn.data.targets.form import UNKNOWN, Column, TagList
-
-Answer = tuple[str, ...]  # one annotator's labels, sorted
+from resattn.data.targets.form import UNKNOWN, Answer, Column
 
 
 def settle_votes(listing: Listing, column: Column, request: ReadRequest) -> Column:
@@ -23,13 +19,15 @@ def settle_votes(listing: Listing, column: Column, request: ReadRequest) -> Colu
     answers: dict[str, list[Answer]] = defaultdict(list)
     for row, cell in zip(listing.rows, column.cells, strict=True):
         answers[row.path] += map(_as_answer, cell_value(cell)["votes"])
-    if request.form.task != "multilabel":  # only among tags does an empty answer say something
+    form = request.form
+    if not form.allows_several_labels:  # only then does an empty answer say something
         answers = {path: list(filter(None, own)) for path, own in answers.items()}
-    settle, outcome = _BY_TASK.get(request.form.task, _BY_TASK["classification"])
     if disputes := [_dispute(path, own) for path, own in answers.items() if len(set(own)) > 1]:
-        summary = f"{listing.path}: annotators disagree on {counted(len(disputes), 'image')}, {outcome}"
+        summary = (
+            f"{listing.path}: annotators disagree on {counted(len(disputes), 'image')}, {form.outcome_of_disputes}"
+        )
         request.remarks.warn(request.remarks.with_list(summary, disputes))
-    settled = {path: settle(own) if own else UNKNOWN for path, own in answers.items()}
+    settled = {path: form.settle(own) if own else UNKNOWN for path, own in answers.items()}
     return Column(column.heading, [settled[row.path] for row in listing.rows])
 
 
@@ -39,31 +37,5 @@ def _as_answer(vote: Any) -> Answer:
 
 
 def _dispute(path: str, answers: Sequence[Answer]) -> str:
-    return f"{path} is {' or '.join('|'.join(answer) or 'untagged' for answer in dict.fromkeys(answers))}"
-
-
-def _common_class(answers: Sequence[Answer]) -> str:
-    longest = max(answers, key=len)
-    if len(longest) > 1:  # kept, so that it is refused as tags
-        return TagList(longest)
-    return TagList(longest) if len(set(answers)) == 1 else UNKNOWN
-
-
-def _common_tags(answers: Sequence[Answer]) -> str:
-    given = sorted({tag for answer in answers for tag in answer})
-    agreed = [tag for tag in given if all(tag in answer for answer in answers)]
-    return TagList(agreed, unknown=[tag for tag in given if tag not in agreed])
-
-
-def _mean(answers: Sequence[Answer]) -> str:
-    with suppress(ValueError):
-        if len(set(answers)) > 1:
-            return str(fmean(float(number) for (number,) in answers))
-    return _common_class(answers)
-
-
-_BY_TASK = {
-    "classification": (_common_class, "left out as unlabelled"),
-    "multilabel": (_common_tags, "whose disputed tags are unknown"),
-    "regression": (_mean, "for which their mean is taken"),
-}
+    spelled = ["|".join(answer) or "untagged" for answer in dict.fromkeys(answers)]
+    return f"{path} is {' or '.join(spelled)}"
