@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from resattn.base.errors import DataError
-from resattn.base.messages import Kind, Remarks, counted, print_remark
+from resattn.base.messages import Kind, Listener, Remarks, counted, print_remark
 from resattn.config.arguments import Parser, number
 from resattn.config.option import Probability
 from resattn.data.images import Storage
-from resattn.data.packing.mxnet_form import Encoding, ListMaker, existing_lists, review_lists
+from resattn.data.packing.mxnet_form.make_lists import ListMaker
+from resattn.data.packing.mxnet_form.pack_list import Encoding
+from resattn.data.packing.mxnet_form.review_lists import existing_lists, review_lists
 from resattn.data.packing.options import PackOptions
 from resattn.data.packing.pack import pack
 from resattn.data.records.record_writer import keep_freed_memory, sole_writer, usable_cores
@@ -50,12 +52,16 @@ def main(argv: list[str]) -> None:
             parser.error(f"{flag_of(ours[0])} does not go with MXNet's form, which {cause} selects")
         _pack_as_mxnet(prefix, Path(source), lists, given, remarks)
     else:
-        manifest = pack(prefix, source, report=report, **given)
-        counts = ", ".join(f"{entry.count} {split}" for split, entry in manifest.splits.items())
-        found = f"{counts} images of {len(manifest.classes)} {FORMS[manifest.task].noun}"
-        print(f"Would pack {found}." if "dry_run" in given else f"Packed {found}. Train with --data {prefix}")
+        _pack(prefix, source, given, report)
     if skipped := kinds.count("skipped"):
         print(f"Skipped {counted(skipped, 'unreadable file')}; --strict refuses them.", file=sys.stderr)
+
+
+def _pack(prefix: str, source: str, given: dict[str, Any], report: Listener) -> None:
+    manifest = pack(prefix, source, report=report, **given)
+    counts = ", ".join(f"{entry.count} {split}" for split, entry in manifest.splits.items())
+    found = f"{counts} images of {len(manifest.classes)} {FORMS[manifest.task].noun}"
+    print(f"Would pack {found}." if "dry_run" in given else f"Packed {found}. Train with --data {prefix}")
 
 
 def _pack_as_mxnet(prefix: str, root: Path, lists: list[Path], given: dict[str, Any], remarks: Remarks) -> None:
@@ -65,7 +71,9 @@ def _pack_as_mxnet(prefix: str, root: Path, lists: list[Path], given: dict[str, 
         lists = ListMaker(**_chosen(ListMaker, given)).write(prefix, root, remarks)
         print("Wrote", *lists)
     review_lists(lists, root, remarks)
-    for lst in [] if "list" in given else lists:
+    if "list" in given:
+        return
+    for lst in lists:
         encoding = Encoding(Storage(**_chosen(Storage, given)), **_chosen(Encoding, given))
         with sole_writer(lst.with_suffix("")):
             path, count = encoding.pack(lst, root, given.get("num_thread") or usable_cores(), remarks)

@@ -19,7 +19,8 @@ class ImageNames:
     """`base` is the start of the paths that the records' names leave out, and `root` is `--root`."""
 
     def __init__(self, rows: Sequence[Row], base: str, root: str) -> None:
-        self._rows, self._starts = rows, [os.path.join(root, ""), base] if root else [base]
+        self._rows = rows
+        self._starts = [os.path.join(root, ""), base] if root else [base]
         self._stored = [printable(row.path.removeprefix(base)) for row in rows]
         self._by_stored_name: Index = defaultdict(list)
         for at, name in enumerate(self._stored):
@@ -32,14 +33,18 @@ class ImageNames:
             if found := self._by_stored_name.get(_key(name)):
                 return found
         parts = _parts(cell)
-        # An absolute path may be from another machine, so only its end counts.
-        ends = ["/".join(parts[start:]) for start in range(len(parts) if _ABSOLUTE.match(cell) else 1)]
         whole, shortened = self._by_table_spelling
-        return next(filter(None, map(whole.get, ends)), None) or shortened.get("/".join(parts), [])
+        # An absolute path may be from another machine, so only its end counts.
+        starts = range(len(parts)) if _ABSOLUTE.match(cell) else [0]
+        for start in starts:
+            if found := whole.get("/".join(parts[start:])):
+                return found
+        return shortened.get("/".join(parts), [])
 
     def on_one_line(self, text: str) -> str:
         """A CSV's text with the line breaks in our names spelt out, so that they are not taken for a broken quote."""
-        for part in {part for name in self._stored for part in name.split("/") if _LINE_BREAK.search(part)}:
+        parts = {part for name in self._stored for part in name.split("/")}
+        for part in filter(_LINE_BREAK.search, parts):
             quoted = _LINE_BREAK.sub("\n", part).replace('"', '""')
             text = text.replace(quoted, quoted.replace("\n", "\\n"))
         return text
@@ -67,4 +72,5 @@ def _key(name: str) -> str:
 
 
 def _parts(path: str) -> list[str]:
-    return [part for part in re.split(r"[/\\]", _key(printable(path)).casefold()) if part not in ("", ".", "..")]
+    folded = _key(printable(path)).casefold()
+    return [part for part in re.split(r"[/\\]", folded) if part not in ("", ".", "..")]

@@ -46,9 +46,11 @@ def pack(
         raise DataError(f"{prefix}: the prefix needs a name for the set, as in data/pets")
     remarks = Remarks(report, given.strict, in_full=given.dry_run)
     try:
-        with nullcontext() if given.dry_run else sole_writer(prefix), closing(Archives(prefix.parent)) as archives:
+        lock = nullcontext() if given.dry_run else sole_writer(prefix)
+        with lock, closing(Archives(prefix.parent)) as archives:
             packed_before(prefix)  # a prefix that is taken is refused before any download
-            packer = _prepare(source, given, ReadRequest(given, remarks, archives, seed=given.seed), prefix.parent)
+            request = ReadRequest(given, remarks, archives, seed=given.seed)
+            packer = _prepare(source, given, request, prefix.parent)
             return packer.dry_run(prefix) if given.dry_run else packer.pack(prefix)
     except BrokenPipeError:
         raise
@@ -63,9 +65,11 @@ def _prepare(source: str | Path | Table, given: PackOptions, request: ReadReques
     table = source if isinstance(source, Table) else read_source(str(source), others, downloads, request)
     form = FORMS[table.task] if table.task else request.form
     plan = make_plan(table, form, class_order(request), request.remarks, table.has_chosen_columns)
-    if plan.targets.other_task and not given.task and not given.classes:
+    is_confirmed = given.task or given.classes
+    if plan.targets.other_task and not is_confirmed:
         raise DataError(f"{table.name}: {plan.targets.other_task}")
-    base = os.path.join(table.name if os.path.isdir(table.name) else os.path.dirname(table.name), "")
+    folder = table.name if os.path.isdir(table.name) else os.path.dirname(table.name)
+    base = os.path.join(folder, "")
     plan = with_corrections(plan, given.corrections, base, request)
     if given.val_fraction:
         plan = with_validation(plan, given.val_fraction, given.seed, given.num_thread or usable_cores())

@@ -104,9 +104,8 @@ class Packer:
         rows = self.plan.table.rows
         positions = [at for at in self.plan.splits[split].tolist() if at not in self._unreadable]
         images = [rows[at].image for at in positions]
-        with closing(
-            map_in_order(partial(_try_each, work), images, self.processes, split, _chunk_size(images))
-        ) as results:
+        results = map_in_order(partial(_try_each, work), images, self.processes, split, _chunk_size(images))
+        with closing(results):
             for at, result in zip(positions, results, strict=True):
                 if isinstance(result, str):
                     self._unreadable.add(at)
@@ -119,18 +118,18 @@ class Packer:
         sizes = set().union(*(split.sizes for split in splits.values()))
         pixels, total, squares = splits["train"].moments.T if splits else np.empty((3, 0))
         mean = total / pixels
+        variance = np.maximum(squares / pixels - mean**2, 0)
+        entries = {}
+        for name, positions in plan.splits.items():
+            files = splits[name].endings() if splits else []
+            entries[name] = SplitEntry(len(positions), plan.counts(name), files, plan.is_grouped(name))
         return Manifest(
             classes=plan.targets.names,
             ordered=plan.targets.ordered,
-            splits={
-                name: SplitEntry(
-                    len(positions), plan.counts(name), splits[name].endings() if splits else [], plan.is_grouped(name)
-                )
-                for name, positions in plan.splits.items()
-            },
+            splits=entries,
             image_size=list(sizes.pop()) if len(sizes) == 1 else None,
             mean=mean.round(4).tolist(),
-            std=np.sqrt(np.maximum(squares / pixels - mean**2, 0)).round(4).tolist(),
+            std=np.sqrt(variance).round(4).tolist(),
             storage=self.storage,
             task=plan.form.task,
         )
@@ -139,7 +138,10 @@ class Packer:
 def _chunk_size(images: Sequence[Stored | np.ndarray]) -> int:
     """Small arrays go to the processes by the hundred, or sending them would cost more than storing them."""
     shape = getattr(images[0], "shape", None) if images else None
-    return int(np.clip((2 << 20) // max(np.prod(shape), 1), 4, 512)) if shape else 16
+    if not shape:
+        return 16
+    in_two_megabytes = (2 << 20) // max(np.prod(shape), 1)
+    return int(np.clip(in_two_megabytes, 4, 512))
 
 
 def _try_each(
@@ -184,9 +186,10 @@ class _SplitWriter:
         self.writers: list[RecordWriter] = []
 
     def add(self, labels: Sequence[float], packed: _Packed, sidecars: dict[str, object]) -> None:
-        if not self.writers or (self.part_bytes and self.writers[-1].size >= self.part_bytes):
-            if self.writers:
-                self.writers[-1].finish()
+        is_full = self.writers and self.part_bytes and self.writers[-1].size >= self.part_bytes
+        if is_full:
+            self.writers[-1].finish()
+        if is_full or not self.writers:
             part = f".{len(self.writers)}" if self.writers else ""
             self.writers.append(RecordWriter(Path(f"{self.prefix}_{self.name}{part}.rec"), sidecars))
         self.writers[-1].write(self.count, labels, packed.image, sidecars)

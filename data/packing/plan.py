@@ -33,7 +33,8 @@ class Plan:
 
     def shuffled(self, seed: int) -> "Plan":
         train = self.splits["train"].tolist()
-        return replace(self, splits={**self.splits, "train": np.array(random.Random(seed).sample(train, len(train)))})
+        order = random.Random(seed).sample(train, len(train))
+        return replace(self, splits={**self.splits, "train": np.array(order)})
 
     def without_missing(self, remarks: Remarks) -> "Plan":
         """They leave last, so that the other images' splits and order do not depend on them."""
@@ -70,10 +71,12 @@ class Plan:
 
     def refuse_untrained_classes(self, cause: str) -> None:
         """A model cannot predict a class that it was not trained on."""
-        if self.form.has_one_class:
-            for split, label in self.untrained():
-                row = self.table.rows[next(at for at in self.splits[split] if self.targets.values[at, 0] == label)]
-                raise DataError(f"{row.place}: the {split} split has the class {self.targets.names[label]!r}, {cause}")
+        if not self.form.has_one_class:
+            return
+        for split, label in self.untrained():
+            first = next(at for at in self.splits[split] if self.targets.values[at, 0] == label)
+            place = self.table.rows[first].place
+            raise DataError(f"{place}: the {split} split has the class {self.targets.names[label]!r}, {cause}")
 
     def describe(self, remarks: Remarks) -> None:
         names, trained = self.targets.names, self.counts("train")
@@ -86,17 +89,20 @@ class Plan:
         remarks.note("Images: " + ", ".join(f"{len(positions)} {split}" for split, positions in self.splits.items()))
         for warning in [*self.targets.warnings, *self._repeats()]:
             remarks.warn(f"{self.table.name}: {warning}")
-        groups = {
-            name: {self.table.rows[at].group for at in self.splits[name]}
-            for name in self.splits
-            if self.is_grouped(name)
-        }
-        if groups:
-            remarks.note("Groups: " + ", ".join(f"{len(found)} {split}" for split, found in groups.items()))
-        if shared := sorted(groups.pop("train", set()) & set().union(*groups.values())):
-            remarks.warn(f"{self.table.name}: training shares groups with another split ({some(shared)})")
+        self._describe_groups(remarks)
         if untrained := sorted({names[at] for _, at in self.untrained()}):
             remarks.warn(f"{self.table.name}: no training image has {some(untrained)}")
+
+    def _describe_groups(self, remarks: Remarks) -> None:
+        groups = {}
+        for split in filter(self.is_grouped, self.splits):
+            groups[split] = {self.table.rows[at].group for at in self.splits[split]}
+        if groups:
+            remarks.note("Groups: " + ", ".join(f"{len(found)} {split}" for split, found in groups.items()))
+        trained = groups.pop("train", set())
+        held_out = set().union(*groups.values())
+        if shared := sorted(trained & held_out):
+            remarks.warn(f"{self.table.name}: training shares groups with another split ({some(shared)})")
 
     def _repeats(self) -> list[str]:
         seen: dict[str, str] = {}
@@ -104,9 +110,12 @@ class Plan:
         twice: list[str] = []
         for split, positions in self.splits.items():
             for path in filter(None, (self.table.rows[at].path for at in positions)):
-                if path in seen:
-                    (twice if seen[path] == split else leaks).append(path)
-                seen.setdefault(path, split)
+                if path not in seen:
+                    seen[path] = split
+                elif seen[path] == split:
+                    twice.append(path)
+                else:
+                    leaks.append(path)
         repeats = {"in two splits": leaks, "listed again, and packed again": twice}
         return [f"{counted(len(paths), 'image')} {how} ({some(paths)})" for how, paths in repeats.items() if paths]
 
@@ -120,16 +129,14 @@ def make_plan(table: Table, form: TargetForm, order: Sequence[str], remarks: Rem
         raise DataError(f"{table.name}: no images for the train split")
     targets = _encode(table, form, order)
     of_split = np.array([SPLITS.index(row.split) for row in table.rows])
+
     unlabelled = [table.rows[at] for at in np.flatnonzero(~targets.known)]
-    lacking = [row for row in unlabelled if row.split == "train"]
-    is_sure = is_sure or not any(row.listed_in for row in lacking)  # a folder such as no_label leaves no doubt
-    if len(lacking) >= np.sum(of_split == 0) * (1 if is_sure else 0.5):
-        advice = "nor has any other" if is_sure else "like half of the rows or more; confirm or choose --label-column"
-        raise DataError(f"{lacking[0].place} has no label, {advice}")
+    _refuse_unlabelled_training(table, unlabelled, is_sure)
     remarks.leave_out("unlabelled row", "", [row.place for row in unlabelled])
     _refuse_two_labels(table.rows, targets)
     if table.is_guessed and form.has_one_class:
         _refuse_unfound_labels(table, targets)
+
     splits = {name: np.flatnonzero((of_split == at) & targets.known) for at, name in enumerate(SPLITS)}
     plan = Plan(table, form, targets, {name: positions for name, positions in splits.items() if len(positions)})
     plan.refuse_untrained_classes("which training lacks")
@@ -137,24 +144,46 @@ def make_plan(table: Table, form: TargetForm, order: Sequence[str], remarks: Rem
 
 
 def _encode(table: Table, form: TargetForm, order: Sequence[str]) -> Targets:
-    kind = NumberColumn if table.numbered else Column if any(row.listed_in for row in table.rows) else FolderColumn
-    cells = [[row.cells[at] for row in table.rows] for at in range(len(table.headings))]
+    kind = _column_kind(table)
     count = len(table.rows)
+    cells = [[row.cells[at] for row in table.rows] for at in range(len(table.headings))]
     if len(cells) == 1:  # a class without images keeps its number, by standing in a row that is dropped again
         used = set(cells[0])
-        cells[0] += [TagList([name]) for name in table.declared if name not in used and (not order or name in order)]
-    columns: list[Column] = [kind(heading, column) for heading, column in zip(table.headings, cells, strict=True)]
+        wanted = [name for name in table.declared if not order or name in order]
+        cells[0] += [TagList([name]) for name in wanted if name not in used]
+    columns = [kind(heading, column) for heading, column in zip(table.headings, cells, strict=True)]
+    sources_order = table.declared if table.keeps_order else ()
     try:
-        targets = form.encode(columns, order or (table.declared if table.keeps_order else ()))
+        targets = form.encode(columns, order or sources_order)
         if len(cells[0]) > count:  # those rows must not hide that there is only one class
-            targets = replace(targets, warnings=form.encode([kind(table.headings[0], cells[0][:count])]).warnings)
+            real_rows = kind(table.headings[0], cells[0][:count])
+            targets = replace(targets, warnings=form.encode([real_rows]).warnings)
     except TargetError as error:
         place = table.rows[error.row].place if error.row < count else table.name
-        raise DataError(f"{place}{'' if str(error).startswith(':') else ' '}{error}") from error
+        space = "" if str(error).startswith(":") else " "
+        raise DataError(f"{place}{space}{error}") from error
     except DataError as error:
         raise DataError(f"{table.name}: {error}") from error
-    ordered = targets.ordered and (bool(order) or not table.keeps_order or all(map(str.isdecimal, targets.names)))
+    # A source that numbers its names does not rank them by that.
+    is_only_numbered = table.keeps_order and not order and not all(map(str.isdecimal, targets.names))
+    ordered = targets.ordered and not is_only_numbered
     return replace(targets, values=targets.values[:count], known=targets.known[:count], ordered=ordered)
+
+
+def _column_kind(table: Table) -> type[Column]:
+    if table.numbered:
+        return NumberColumn
+    return Column if any(row.listed_in for row in table.rows) else FolderColumn
+
+
+def _refuse_unlabelled_training(table: Table, unlabelled: Sequence[Row], is_sure: bool) -> None:
+    lacking = [row for row in unlabelled if row.split == "train"]
+    training = sum(row.split == "train" for row in table.rows)
+    is_sure = is_sure or not any(row.listed_in for row in lacking)  # a folder such as no_label leaves no doubt
+    too_many = training if is_sure else training / 2
+    if len(lacking) >= too_many:
+        advice = "nor has any other" if is_sure else "like half of the rows or more; confirm or choose --label-column"
+        raise DataError(f"{lacking[0].place} has no label, {advice}")
 
 
 def _refuse_unfound_labels(table: Table, targets: Targets) -> None:
@@ -184,11 +213,15 @@ def _refuse_unfound_labels(table: Table, targets: Targets) -> None:
 def _refuse_two_labels(rows: Sequence[Row], targets: Targets) -> None:
     first: dict[str, int] = {}
     for at in np.flatnonzero(targets.known).tolist():
-        is_listed = rows[at].listed_in and rows[at].path and not rows[at].missing
-        earlier = first.setdefault(rows[at].path, at) if is_listed else at
-        if earlier != at and not np.array_equal(targets.values[earlier], targets.values[at], equal_nan=True):
-            one, other = rows[earlier], rows[at]
+        row = rows[at]
+        is_listed = row.listed_in and row.path and not row.missing
+        if not is_listed:
+            continue
+        earlier = first.setdefault(row.path, at)
+        agrees = earlier == at or np.array_equal(targets.values[earlier], targets.values[at], equal_nan=True)
+        if not agrees:
+            other = rows[earlier]
             raise DataError(
-                f"{other.place}: {other.path} is {','.join(other.cells)!r} here, and {','.join(one.cells)!r} "
-                f"at {one.place}; keep one row, --ignore the image, or give --task multilabel if these are its tags"
+                f"{row.place}: {row.path} is {','.join(row.cells)!r} here, and {','.join(other.cells)!r} "
+                f"at {other.place}; keep one row, --ignore the image, or give --task multilabel if these are its tags"
             )

@@ -25,15 +25,18 @@ def packed_before(prefix: Path) -> list[Path]:
     endings = [ending for entry in read_manifest(manifest).splits.values() for ending in entry.files]
     records = [Path(f"{prefix}{ending}") for ending in endings if _OUR_ENDING.fullmatch(ending)]
     sidecars = [path.with_suffix(ending) for path in records for ending in SIDECARS]
-    return [*(path.with_suffix(".idx") for path in records), *filter(_is_sidecar, sidecars), *records]
+    indexes = [path.with_suffix(".idx") for path in records]
+    return [*indexes, *filter(_is_sidecar, sidecars), *records]
 
 
 def replaceable(prefix: Path, splits: Iterable[str], in_parts: bool) -> list[Path]:
     """`packed_before`, if no other file has a name that these splits need."""
     ours = packed_before(prefix)
-    part, endings = r"(\.\d+)?" if in_parts else "", "|".join(map(re.escape, (".rec", ".idx", *SIDECARS)))
+    part = r"(\.\d+)?" if in_parts else ""
+    endings = "|".join(map(re.escape, (".rec", ".idx", *SIDECARS)))
     needed = re.compile(rf"{re.escape(prefix.name)}_({'|'.join(splits)}){part}({endings})")
-    refuse_to_replace(sorted({path for path in prefix.parent.glob("*") if needed.fullmatch(path.name)} - set(ours)))
+    in_the_way = {path for path in prefix.parent.glob("*") if needed.fullmatch(path.name)}
+    refuse_to_replace(sorted(in_the_way - set(ours)))
     return ours
 
 

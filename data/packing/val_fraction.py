@@ -49,6 +49,8 @@ def _hash(image: Stored | np.ndarray) -> np.ndarray | None:
             return perceptual_hash(original)
         # The set's pixel range is not known yet, and 12 of 16 bits would look almost black.
         found = extremes(deep_values(original)) if is_deep else None
-        return hash_of_pixels(store(original, Storage(pixel_range=range_for(*found) if found else None))[1])
+        own_range = range_for(*found) if found else None
+        _, pixels = store(original, Storage(pixel_range=own_range))
+        return hash_of_pixels(pixels)
     except DataError:
         return None
