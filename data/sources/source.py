@@ -16,7 +16,8 @@ from resattn.data.sources.finder import Anywhere, AtRoot
 from resattn.data.sources.folders import SourcePart, find_parts
 from resattn.data.sources.options import flag_of
 from resattn.data.sources.request import ReadRequest
-from resattn.data.sources.tables.listings import Listing, read_listing
+from resattn.data.sources.tables.listings import Listing
+from resattn.data.sources.tables.matching import read_listing
 from resattn.data.sources.tables.nested import cell_value, leaf_paths, quoted
 from resattn.data.sources.tables.sheets import SHEETS, has_image
 from resattn.data.sources.tables.table_file import TableFile, table_files

@@ -14,7 +14,8 @@ from resattn.data.sources.labels.votes import settle_votes
 from resattn.data.sources.options import NONE
 from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Row
-from resattn.data.sources.tables.listings import Listing, find_column, split_commas, unclear
+from resattn.data.sources.tables.headings import find_column, split_commas, unclear
+from resattn.data.sources.tables.listings import Listing
 from resattn.data.sources.tables.nested import cell_value, leaf_paths, quoted, search
 from resattn.data.sources.tables.sheets import as_cell
 from resattn.data.targets.form import MISSING, UNKNOWN, Column, TagList, plain_digits

@@ -16,7 +16,8 @@ from resattn.data.sources.options import NONE, SourceOptions, flag_of
 from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.source import Source, nested_names
 from resattn.data.sources.table import SPLITS
-from resattn.data.sources.tables.listings import Listing, find_column, split_commas, unclear
+from resattn.data.sources.tables.headings import find_column, split_commas, unclear
+from resattn.data.sources.tables.listings import Listing
 from resattn.data.sources.tables.sheets import SHEETS, has_image
 from resattn.data.sources.tables.table_file import TableFile
 from resattn.data.sources.tree import File

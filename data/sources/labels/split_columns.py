@@ -8,7 +8,8 @@ from resattn.base.errors import DataError
 from resattn.base.messages import some
 from resattn.data.sources.options import NONE
 from resattn.data.sources.table import SPLITS
-from resattn.data.sources.tables.listings import Listing, choose_column
+from resattn.data.sources.tables.headings import choose_column
+from resattn.data.sources.tables.listings import Listing
 from resattn.data.targets.form import MISSING, Column
 from resattn.data.words import LABEL_WORDS, is_about_labels, plain, split_in, splits_in, truth, words
 

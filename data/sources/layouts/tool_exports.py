@@ -11,7 +11,7 @@ from resattn.data.sources.labels.label_files import sidecar_fields
 from resattn.data.sources.layouts.layout_options import Options, Tables, chosen_field, headings_but, joined
 from resattn.data.sources.options import NONE
 from resattn.data.sources.source import Source
-from resattn.data.sources.tables.listings import split_commas
+from resattn.data.sources.tables.headings import split_commas
 from resattn.data.sources.tables.lists import read_text
 from resattn.data.sources.tables.nested import quoted
 from resattn.data.sources.tables.sheets import has_image

@@ -1,4 +1,4 @@
 """Files as tables: CSV, workbooks, JSON, Parquet and others, and the column that names their images.
 
-Imports the file tree, and neither `labels` nor `layouts`.
+Imports `targets` and the loose files of `sources` that lie below `source.py`, and neither `labels` nor `layouts`.
 """

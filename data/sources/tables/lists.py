@@ -1,4 +1,4 @@
-"""MXNet's `.lst`: on each line a key, one label or more, and a path, with tabs between."""
+"""Lines of text, and MXNet's `.lst`: on each line a key, one label or more, and a path, with tabs between."""
 
 import re
 from collections.abc import Iterator

@@ -32,14 +32,19 @@ def matlab_variables(file: File) -> dict[str, np.ndarray]:
 def matlab_sheets(file: File) -> Iterator[Sheet]:
     """Each array of structs, and the vectors of each length side by side."""
     vectors = {name: value for name, value in matlab_variables(file).items() if value.ndim == 1}
-    tables = [{field: each[field] for field in each.dtype.names} for each in vectors.values() if each.dtype.names]
+    structs = [each for each in vectors.values() if each.dtype.names]
+    tables = [{field: each[field] for field in each.dtype.names or ()} for each in structs]
     bare = {name: each for name, each in vectors.items() if not each.dtype.names}
     for length in sorted(set(map(len, bare.values())), reverse=True):
         tables.append({name: each for name, each in bare.items() if len(each) == length})
     for table in tables:
         rows = zip(*(column.tolist() for column in table.values()), strict=True)
-        lines = [(number, [as_cell(np.asarray(value).tolist()) for value in row]) for number, row in enumerate(rows, 1)]
+        lines = [(number, list(map(_cell, row))) for number, row in enumerate(rows, 1)]
         yield Sheet(file.path, lines, list(table), "entry")
+
+
+def _cell(value: Any) -> str:
+    return as_cell(np.asarray(value).tolist())
 
 
 def _read(reader: Callable[..., Any], file: File) -> Any:

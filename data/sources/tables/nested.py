@@ -25,7 +25,8 @@ def parse_document(path: str, kind: str, text: str) -> Any:
             return _xml_records(ElementTree.fromstring(text))
         if kind in (".yaml", ".yml"):
             return yaml.load(text, yaml.BaseLoader)  # every scalar stays text
-        if re.match(r"\s*\{.*\}[ \t]*\n\s*\S", text):
+        has_more_after_first_line = re.match(r"\s*\{.*\}[ \t]*\n\s*\S", text)
+        if has_more_after_first_line:
             return [_parse_json(path, line, number) for number, line in filled_lines(text)]
         return _parse_json(path, text, 1)
     except (ElementTree.ParseError, yaml.YAMLError) as error:
@@ -55,7 +56,7 @@ def records_sheet(path: str, records: Sequence[Any]) -> Sheet:
     if all(isinstance(record, dict) for record in records):
         headings = list(dict.fromkeys(key for record in records for key in record))
         records = [[record.get(key) for key in headings] for record in records]
-    rows = [list(map(as_cell, record if isinstance(record, list) else [record])) for record in records]
+    rows = [list(map(as_cell, _as_list(record))) for record in records]
     return Sheet(path, list(enumerate(rows, 1)), headings, "entry")
 
 
@@ -63,7 +64,9 @@ def cell_value(cell: str) -> Any:
     """The nested value in a cell, written as JSON or as Python prints it, or else its text."""
     if isinstance(cell, TagList):
         return list(cell.names)
-    for parse in (json.loads, ast.literal_eval) if cell.startswith(("{", "[")) else ():
+    if not cell.startswith(("{", "[")):
+        return cell
+    for parse in json.loads, ast.literal_eval:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return parse(cell)
     return cell
@@ -117,8 +120,15 @@ def _xml_records(root: ElementTree.Element) -> list[Any]:
     return [convert(child) for child in root if child.tag == root[-1].tag]
 
 
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _under(key: str, item: Any) -> Any:
-    return {"": key, **item} if isinstance(item, dict) else [key, *(item if isinstance(item, list) else [item])]
+    """The record with the key that it stood under, as a first column."""
+    if isinstance(item, dict):
+        return {"": key, **item}
+    return [key, *_as_list(item)]
 
 
 def _column_records(content: Mapping[str, Any]) -> list[Any]:
@@ -127,7 +137,8 @@ def _column_records(content: Mapping[str, Any]) -> list[Any]:
         return [content["columns"], *content["data"]]
     columns = [list(column.values()) if isinstance(column, dict) else column for column in content.values()]
     is_table = all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns)
-    if not is_table or FILE_WORDS.isdisjoint(plain(key).removesuffix("s") for key in content):
+    has_files = any(plain(key).removesuffix("s") in FILE_WORDS for key in content)
+    if not is_table or not has_files:
         return []
     return [dict(zip(content, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -143,25 +154,33 @@ def _keyed_records(content: Mapping[str, Any]) -> list[Any]:
         return names.get(label, label) if isinstance(label, int) else label
 
     objects = {key: value for key, value in content.items() if isinstance(value, dict)}
-    chosen = list(filter(split_in, objects)) or sorted(objects, key=lambda key: len(objects[key]))[-1:]
-    labels = [(key, image, named(label)) for key in chosen for image, label in objects[key].items()]
-    return [
-        {"file": image, **(label if isinstance(label, dict) else {"label": label}), "": key}
-        for key, image, label in labels
-    ]
+    splits = list(filter(split_in, objects))
+    largest = sorted(objects, key=lambda key: len(objects[key]))[-1:]
+    records = []
+    for key in splits or largest:
+        for image, value in objects[key].items():
+            label = named(value)
+            fields = label if isinstance(label, dict) else {"label": label}
+            records.append({"file": image, **fields, "": key})
+    return records
 
 
 def _coco_records(lists: Mapping[str, list[Any]]) -> list[Any]:
     """Each annotation points into `images` and `categories` by `image_id` and `category_id`."""
     tables = {name: items for name, items in lists.items() if all(isinstance(item, dict) for item in items)}
-    images, categories = (
-        {as_cell(each.get("id")): each for each in tables.get(name, [])} for name in ("images", "categories")
-    )
+
+    def by_id(name: str) -> dict[str, Any]:
+        return {as_cell(each.get("id")): each for each in tables.get(name, [])}
+
+    images, categories = by_id("images"), by_id("categories")
+    if not images:
+        return []
     records = []
-    for record in tables.get("annotations", []) if images else []:
-        category = categories.get(as_cell(record.get("category_id")), {})
-        label = category.get("name", record.get("category_id"))
-        records.append({**images.get(as_cell(record.get("image_id")), {}), "label": [label]})
+    for annotation in tables.get("annotations", []):
+        image = images.get(as_cell(annotation.get("image_id")), {})
+        category = categories.get(as_cell(annotation.get("category_id")), {})
+        label = category.get("name", annotation.get("category_id"))
+        records.append({**image, "label": [label]})
     return records
 
 
@@ -169,12 +188,10 @@ def _datumaro_records(content: Mapping[str, Any]) -> list[Any]:
     """Each annotation's `label_id` is a place in `categories`, and becomes the name there."""
     try:
         names = {number: label["name"] for number, label in enumerate(content["categories"]["label"]["labels"])}
-        return [
-            {
-                **item,
-                "annotations": [{**each, "label_id": names.get(each.get("label_id"))} for each in item["annotations"]],
-            }
-            for item in content["items"]
-        ]
+        records = []
+        for item in content["items"]:
+            named = [{**each, "label_id": names.get(each.get("label_id"))} for each in item["annotations"]]
+            records.append({**item, "annotations": named})
+        return records
     except (LookupError, TypeError, AttributeError):  # a document of another shape
         return []

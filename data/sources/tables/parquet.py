@@ -9,7 +9,8 @@ from resattn.base.errors import DataError
 from resattn.data.sources.archives import reading
 from resattn.data.sources.request import ReadRequest
 from resattn.data.sources.table import Row
-from resattn.data.sources.tables.listings import Listing, choose_column
+from resattn.data.sources.tables.headings import choose_column
+from resattn.data.sources.tables.listings import Listing
 from resattn.data.sources.tables.sheets import Sheet, as_cell
 from resattn.data.sources.tree import File
 from resattn.data.targets.class_names import distinct
@@ -38,9 +39,9 @@ def read_embedded(file: File, split: str, request: ReadRequest) -> Listing | Non
         at = choose_column(file.path, columns, "file", ",".join(request.options.file_column), named or found)
         if at not in found:
             raise DataError(f"{file.path}: the column {headings[at]!r} holds no images; try {headings[found[0]]!r}")
-        batches, rows = table.iter_batches(_BATCH_ROWS, columns=[headings[at]], use_threads=False), []
-        for number, cell in enumerate(cell for batch in batches for cell in batch.column(0).to_pylist()):
-            span = request.archives.keep(file, [(cell["bytes"] if isinstance(cell, dict) else cell) or b""])
+        rows = []
+        for number, content in enumerate(_image_bytes(table, headings[at])):
+            span = request.archives.keep(file, [content])
             rows.append(Row(File(f"{file.path} row {number}", span), (), listed_in=f"{file.path}: row", line=number))
     return Listing(file.path, rows, columns, at, split, class_names=names)
 
@@ -53,6 +54,13 @@ def _opened(file: File, request: ReadRequest) -> Iterator[Any]:
         if stream.read(23) == b"version https://git-lfs":
             raise DataError(f"{file.path}: a Git LFS pointer in place of the table; run `git lfs pull`")
         yield pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20)
+
+
+def _image_bytes(table: Any, heading: str) -> Iterator[bytes]:
+    for batch in table.iter_batches(_BATCH_ROWS, columns=[heading], use_threads=False):
+        for cell in batch.column(0).to_pylist():
+            content = cell["bytes"] if isinstance(cell, dict) else cell
+            yield content or b""
 
 
 def _holds_images(kind: Any) -> bool:
@@ -88,15 +96,19 @@ def _named(value: Any, names: list[str]) -> Any:
     """Hugging Face gives the number -1 to an image whose label is withheld."""
     if isinstance(value, list):
         return [_named(each, names) for each in value]
-    return value if not isinstance(value, int) or value >= len(names) else names[value] if value >= 0 else None
+    if not isinstance(value, int) or value >= len(names):
+        return value
+    return names[value] if value >= 0 else None
 
 
 def _class_names(table: Any, request: ReadRequest) -> dict[str, list[str]]:
     """Hugging Face keeps the names of a column's numbers in the schema."""
     found = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError):
-        for heading, feature in json.loads(table.schema_arrow.metadata[b"huggingface"])["info"]["features"].items():
-            names = (feature[0] if isinstance(feature, list) else feature.get("feature", feature)).get("names")
+        about = json.loads(table.schema_arrow.metadata[b"huggingface"])
+        for heading, feature in about["info"]["features"].items():
+            item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # of a list of labels
+            names = item.get("names")
             if names and request.takes(names):
                 found[heading] = list(distinct(dict(enumerate(names))).values())
     return found

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,8 +38,26 @@ class Sheet:
     def columns(self) -> list[Column]:
         """Under the format's own headings, or else under the first line."""
         rows = [cells for _, cells in self.lines]
-        headings, *rows = [self.headings, *rows] if self.headings else rows or [[]]
-        return [Column(name, [row[at] if at < len(row) else "" for row in rows]) for at, name in enumerate(headings)]
+        if self.headings:
+            return _columns(self.headings, rows)
+        return _columns(rows[0], rows[1:]) if rows else []
+
+
+def cell_at(cells: Sequence[str], at: int) -> str:
+    """A short row has empty cells at its end."""
+    return cells[at] if at < len(cells) else ""
+
+
+def _columns(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Column]:
+    return [Column(heading, [cell_at(row, at) for row in rows]) for at, heading in enumerate(headings)]
+
+
+def _filled_width(cells: Sequence[str]) -> int:
+    """The number of cells up to the last filled one."""
+    width = len(cells)
+    while width and not cells[width - 1]:
+        width -= 1
+    return width
 
 
 def as_cell(value: Any) -> str:
@@ -54,9 +72,7 @@ def as_cell(value: Any) -> str:
 def without_empty_ends(lines: list[Line]) -> list[Line]:
     """Spreadsheets leave empty rows, and empty columns on the right."""
     filled = [(number, cells) for number, cells in lines if any(cells)]
-    width = max((len(cells) for _, cells in filled), default=0)
-    while width and not any(len(cells) >= width and cells[width - 1] for _, cells in filled):
-        width -= 1
+    width = max((_filled_width(cells) for _, cells in filled), default=0)
     return [(number, cells[:width]) for number, cells in filled]
 
 
@@ -69,7 +85,8 @@ def lst_sheet(file: File) -> Sheet:
 
 
 def separated_sheets(path: str, text: str) -> Iterator[Sheet]:
-    for separator in [mark for mark in ",;\t|" if mark in text[: 1 << 16]] or ",":
+    separators = [mark for mark in ",;\t|" if mark in text[: 1 << 16]]
+    for separator in separators or [","]:
         tidy = re.sub(f'" +(?=[{separator}\n])', '"', text) if '" ' in text else text
         lines, fault = _csv_lines(tidy, separator, strict=True)
         if fault:  # the lines still have to show whether this is the right separator
@@ -84,7 +101,8 @@ def _csv_lines(text: str, separator: str, strict: bool) -> tuple[list[Line], str
     start = 1
     try:
         for row in reader:
-            if reader.line_num > start and any("\n" in cell and swallowed.search(cell) for cell in row):
+            spans_lines = reader.line_num > start
+            if spans_lines and any("\n" in cell and swallowed.search(cell) for cell in row):
                 raise csv.Error("it takes in the next rows")
             lines.append((start, [cell.strip() for cell in row]))
             start = reader.line_num + 1
@@ -95,20 +113,26 @@ def _csv_lines(text: str, separator: str, strict: bool) -> tuple[list[Line], str
 
 def spaced_sheets(path: str, text: str) -> Iterator[Sheet]:
     """Paths and class names may hold spaces themselves, so a line may also divide only once, or not at all."""
-    lines = [(number, line) for number, line in filled_lines(text) if line[0] != "#" or "." in line.split()[0]]
+    lines = [(number, line) for number, line in filled_lines(text) if not _is_comment(line)]
     if all("\t" in line for _, line in lines):
         yield Sheet(path, [(number, [cell.strip() for cell in line.split("\t")]) for number, line in lines])
     spaced = [(number, _spaced_cells(line)) for number, line in lines]
     lines = [(number, _QUOTED.sub(r"\1", line)) for number, line in lines]
     # A count and a header may stand above the rows.
     rows = [at for at, (_, cells) in enumerate(spaced) if at > 1 or len(lines) < 3 or has_image(cells)]
-    if len({len(spaced[at][1]) for at in rows}) == 1:
+    widths = {len(spaced[at][1]) for at in rows}
+    if len(widths) == 1:
         yield Sheet(path, spaced)
     if all(_PATH_FIRST.fullmatch(lines[at][1]) for at in rows):
         yield Sheet(path, without_empty_ends([(number, _path_and_rest(line)) for number, line in lines]))
     yield Sheet(path, [(number, line.rsplit(maxsplit=1)) for number, line in lines])
     yield Sheet(path, [(number, line.split(maxsplit=1)) for number, line in lines])
     yield Sheet(path, [(number, [line]) for number, line in lines])
+
+
+def _is_comment(line: str) -> bool:
+    """A file may be called #1.jpg."""
+    return line.startswith("#") and "." not in line.split()[0]
 
 
 def _spaced_cells(line: str) -> list[str]:
@@ -128,27 +152,39 @@ def find_header(sheet: Sheet, first: int, file_at: int, wishes: Iterable[str]) -
 
     Titles may stand above the header, and rows of missing files below it.
     """
-    example = sheet.lines[first][1]
+    _, example = sheet.lines[first]
     known = _KNOWN_HEADINGS | {plain(wish) for wish in wishes if wish.strip("0123456789")}
-    above = {at: cells for at, (_, cells) in enumerate(sheet.lines[:first])}
-    wide = [at for at, cells in above.items() if sum(map(bool, cells)) >= min(len(example), 2)]
+    above = [cells for _, cells in sheet.lines[:first]]
+    wide = [at for at, cells in enumerate(above) if _count_filled(cells) >= min(len(example), 2)]
     rows = [at for at in wide if _is_row_like(above[at], example, file_at)]
-    headed = [at for at, cells in above.items() if known.intersection(map(plain, cells)) and not has_image(cells)]
-    headed = [at for at in headed if len(above[at]) >= sum(map(bool, example)) - 1]
-    if not (candidates := headed or [at for at in wide if at not in rows]):
+    headed = [at for at, cells in enumerate(above) if _is_known_header(cells, example, known)]
+    candidates = headed or [at for at in wide if at not in rows]
+    if not candidates:
         return [""] * len(example), sheet.lines[min(rows, default=first) :]
+
     header = above[candidates[-1]]
     body = [line for line in sheet.lines[candidates[-1] + 1 :] if line[1] != header]  # repeated where files were joined
     header = [re.sub(r"\s*[^\S ]\s*", " ", cell) for cell in header]  # a line break cannot be typed in an option
-    is_short = file_at == 0 and example[-1] and all(len(cells) == len(header) + 1 for _, cells in body)
-    if is_short and plain(header[0]) not in {*FILE_WORDS, "id"}:  # R gives the column of row names no heading
+    lacks_a_heading = example[-1] and all(len(cells) == len(header) + 1 for _, cells in body)
+    has_row_names = file_at == 0 and lacks_a_heading and plain(header[0]) not in {*FILE_WORDS, "id"}
+    if has_row_names:  # R gives their column no heading
         return ["", *header], body
     return header, body
 
 
+def _count_filled(cells: Iterable[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_known_header(cells: list[str], example: list[str], known: frozenset[str]) -> bool:
+    has_known_heading = not known.isdisjoint(map(plain, cells))
+    is_wide_enough = len(cells) >= _count_filled(example) - 1
+    return has_known_heading and is_wide_enough and not has_image(cells)
+
+
 def _is_row_like(cells: list[str], example: list[str], file_at: int) -> bool:
     """Whether a line is the row of a missing file. A heading may have digits too, as 5_o_Clock_Shadow has."""
-    name = "".join(cells[file_at : file_at + 1])
+    name = cell_at(cells, file_at)
     if has_image([name]):
         return True
     if has_image([example[file_at]]) or not is_like(name, example[file_at]):
@@ -161,23 +197,29 @@ def has_image(cells: Iterable[str]) -> bool:
     return any(cell.lower().endswith(EXTENSIONS) for cell in cells)
 
 
+def are_numbers(cells: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, cells))
+
+
 def is_like(name: str, example: str) -> bool:
     """Whether a name that fits no file was still meant to, and is no heading, total or remark."""
-    has_its_form = (name.isdecimal() or not example.isdecimal()) and name.count(" ") <= example.count(" ")
-    return has_image([name]) or (has_its_form and bool(re.search(r"[\d/\\]", name)))
+    if has_image([name]):
+        return True
+    is_word_among_numbers = example.isdecimal() and not name.isdecimal()
+    has_more_spaces = name.count(" ") > example.count(" ")
+    has_digit_or_slash = bool(re.search(r"[\d/\\]", name))
+    return has_digit_or_slash and not is_word_among_numbers and not has_more_spaces
 
 
 def as_columns(sheet: Sheet, headings: list[str], body: list[Line]) -> list[Column]:
     """A row with more or fewer cells than the others has most likely slipped."""
     width = len(headings)
-    least = max((at + 1 for at, heading in enumerate(headings) if heading), default=0)
-    least = least or max((at + 1 for at, cell in enumerate(body[0][1] if body else []) if cell), default=0)
+    rows = [cells for _, cells in body]
+    first_row = rows[0] if rows else []
+    least = _filled_width(headings) or _filled_width(first_row)
     for line, cells in body:
         if len(cells) < least or any(cells[width:]):
             others = f"under {width} headings" if any(headings) else f"where others have {width}"
             remedy = "put quotes around a cell that holds the separator" if len(cells) > width else "fill it up"
             raise DataError(f"{sheet.path}: {sheet.unit} {line} has {len(cells)} cells {others}; {remedy}")
-    return [
-        Column(heading, [cells[at] if at < len(cells) else "" for _, cells in body])
-        for at, heading in enumerate(headings)
-    ]
+    return _columns(headings, rows)

@@ -47,7 +47,8 @@ class TableFile:
             yield from document_sheets(self.path, self.document)
         else:
             text = read_text(self.uncompressed)
-            if self.kind not in SEPARATED or not re.search(r"[,;\t]", text):
+            is_surely_separated = self.kind in SEPARATED and re.search(r"[,;\t]", text)
+            if not is_surely_separated:
                 yield from sheets.spaced_sheets(self.path, text)
             yield from sheets.separated_sheets(self.path, text)
 
@@ -64,11 +65,16 @@ class TableFile:
 
     @cached_property
     def _first_rows(self) -> list[list[str]]:
+        if self.kind == ".mat":
+            return []
+        is_text = self.kind in (*SEPARATED, ".txt", "")
         with suppress(DataError):  # reading it as a table reports that
-            is_text = self.kind in (*SEPARATED, ".txt", "")
             ways = sheets.separated_sheets(self.path, self.start) if is_text else self.sheets()
-            if self.kind != ".mat":
-                return [row for way in ways for row in (way.headings or [], *(row for _, row in way.lines[:10]))]
+            rows = []
+            for way in ways:
+                rows.append(way.headings or [])
+                rows += [cells for _, cells in way.lines[:10]]
+            return rows
         return []
 
 
@@ -94,6 +100,7 @@ def _worksheets(file: File, request: ReadRequest) -> list[Sheet]:
         raise DataError(f"{file.path}: a damaged or protected workbook ({error}); save it again") from error
     filled = {}
     for name, grid in grids.items():
-        if lines := sheets.without_empty_ends([(number, list(map(text, row))) for number, row in enumerate(grid, 1)]):
+        rows = [(number, list(map(text, row))) for number, row in enumerate(grid, 1)]
+        if lines := sheets.without_empty_ends(rows):
             filled[f"{file.path}/{name}"] = lines
     return [Sheet(path if len(filled) > 1 else file.path, lines, unit="row") for path, lines in filled.items()]
