@@ -21,6 +21,7 @@ IMAGE_FOLDER_WORDS = frozenset("image images img imgs jpegimages jpg jpeg png".s
 MASK_WORDS = frozenset(
     "mask masks seg segmim segmentation segmentations superpixels gt groundtruth trimaps annotations".split()
 )
+_ENDING_AFTER_SPLIT = re.compile(r"(?<=...)(sets?|data(set)?|images|labels|list|(?<=trn|tst)ids?)$")  # trainset, trnid
 _TRUTHS = {**dict.fromkeys(("true", "yes", "t", "y"), True), **dict.fromkeys(("false", "no", "f", "n"), False)}
 
 
@@ -34,17 +35,18 @@ def words(name: str) -> list[str]:
 
 
 def splits_in(name: str) -> list[str]:
-    bare = (
-        re.sub(r"(?<=...)(sets?|data(set)?|images|labels|list|(?<=trn|tst)ids?)$", "", word)
-        for word in words(re.sub("(?i)trainval", "train val", name.replace("t10k", "test")))
-    )
+    name = name.replace("t10k", "test")  # MNIST's
+    name = re.sub("(?i)trainval", "train val", name)
+    bare = (_ENDING_AFTER_SPLIT.sub("", word) for word in words(name))
     return list(dict.fromkeys(SPLIT_WORDS[word] for word in bare if word in SPLIT_WORDS))
 
 
 def split_in(name: str) -> str:
     """The one split in a name, with any prefix or suffix, or nothing."""
     found = splits_in(name)
-    return "train" if found == ["train", "val"] else found[0] if len(found) == 1 else ""
+    if found == ["train", "val"]:
+        return "train"
+    return found[0] if len(found) == 1 else ""
 
 
 def split_in_path(path: str) -> str:
@@ -54,8 +56,10 @@ def split_in_path(path: str) -> str:
 
 def is_about_labels(heading: str) -> bool:
     rest = [word for word in words(heading) if word not in SPLIT_WORDS]
-    is_y = rest == ["y"]  # y_train is, and bbox_y is not
-    return is_y or not (LABEL_WORDS | LESSER_LABEL_WORDS - {"y"}).isdisjoint([plain(heading), *rest])
+    if rest == ["y"]:  # y_train is, and bbox_y is not
+        return True
+    spellings = {plain(heading), *rest} - {"y"}
+    return bool(spellings & (LABEL_WORDS | LESSER_LABEL_WORDS))
 
 
 def is_heading_of_names(line: str) -> bool:

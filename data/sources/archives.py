@@ -28,6 +28,7 @@ MAX_EXPANSION = 100  # times an archive's own size,
 FREE_BYTES = 256 << 20  # and this much more
 ARCHIVE_ENDING = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.I)
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_START_BYTES = 262  # to the end of a tar's mark
 _MAX_LINKS = 8  # in a chain
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
@@ -53,7 +54,8 @@ class Archives:
             stream.seek(0)
             members = self._zip_members(archive, stream, whole) if is_zip else _tar_members(archive, stream, whole)
             # Sorted, so that each folder's entries are.
-            for names, span in sorted(((_names(name), span) for name, span in members), key=lambda member: member[0]):
+            named = [(_names(name), span) for name, span in members]
+            for names, span in sorted(named, key=lambda member: member[0]):
                 _add(top, names, span)
         return top
 
@@ -65,7 +67,9 @@ class Archives:
 
     def open_within(self, top: Folder, depth: int = 2) -> None:
         """Turn the archives in a folder into folders, and those in them."""
-        for folder in list(top.walk()) if depth else []:
+        if not depth:
+            return
+        for folder in list(top.walk()):
             for file in folder.files:
                 if ARCHIVE_ENDING.search(file.name):
                     inner = folder.entries[file.name] = self.open_folder(file, folder)
@@ -75,14 +79,14 @@ class Archives:
     def plain(self, file: File) -> File:
         """The same file, without compression and quick to seek in."""
         with reading(file), file.open() as stream:
-            start = stream.read(262)
+            decompressor = _decompressor(stream.read(_START_BYTES))
             stream.seek(0)
-            opener = next((opener for mark, opener in _DECOMPRESSORS.items() if start.startswith(mark)), None)
-            opener = None if start[257:] == b"ustar" else opener  # a tar begins with a name, which may be any
-            if not opener and not (file.span and file.span.zipped):
+            is_in_zip = file.span and file.span.zipped
+            if not decompressor and not is_in_zip:
                 return file
-            chunks = iter(partial((opener(stream) if opener else stream).read, 1 << 20), b"")
-            return File(file.path, self.keep(file, chunks, is_counted=not opener))
+            content = decompressor(stream) if decompressor else stream
+            chunks = iter(partial(content.read, 1 << 20), b"")
+            return File(file.path, self.keep(file, chunks, is_counted=not decompressor))
 
     def keep(self, origin: File, chunks: Iterable[bytes], is_counted: bool = False) -> Span:
         """Set aside bytes that come out of a file."""
@@ -115,15 +119,26 @@ class Archives:
         members = zipfile.ZipFile(stream).infolist()
         self._count(archive, sum(member.file_size for member in members))
         for member in members:
-            if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
-                cause = "a password" if member.flag_bits & 1 else "a compression that Python cannot read"
+            is_encrypted = member.flag_bits & 1
+            if is_encrypted or member.compress_type not in _ZIP_METHODS:
+                cause = "a password" if is_encrypted else "a compression that Python cannot read"
                 raise DataError(f"{archive.path}: it has {cause}; unpack it and give the folder")
             name = _zip_name(archive, member).replace("\\", "/")
             yield name, None if name.endswith("/") else whole._replace(zipped=member)
 
 
+def _is_tar(start: bytes) -> bool:
+    return start[257:] == b"ustar"
+
+
+def _decompressor(start: bytes) -> Callable[..., Any] | None:
+    if _is_tar(start):  # it begins with a name, which may look like any mark
+        return None
+    return next((opener for mark, opener in _DECOMPRESSORS.items() if start.startswith(mark)), None)
+
+
 def _tar_members(archive: File, stream: IO[bytes], whole: Span) -> Iterator[tuple[str, Span | None]]:
-    if stream.read(262)[257:] != b"ustar" and not ARCHIVE_ENDING.search(archive.name):
+    if not _is_tar(stream.read(_START_BYTES)) and not ARCHIVE_ENDING.search(archive.name):
         raise DataError(f"{archive.path}: no table, list, zip, tar or array that is known; unpack or convert it")
     stream.seek(0)
     spans: dict[str, Span | None] = {}
@@ -136,25 +151,35 @@ def _tar_members(archive: File, stream: IO[bytes], whole: Span) -> Iterator[tupl
             if member.islnk() or member.issym():
                 start = posixpath.dirname(name) if member.issym() else ""
                 links[name] = posixpath.normpath(posixpath.join(start, member.linkname))
-            elif member.isfile() or member.isdir():
-                spans[name] = (
-                    Span(whole.holder, whole.start + member.offset_data, member.size) if member.isfile() else None
-                )
+            elif member.isfile():
+                spans[name] = Span(whole.holder, whole.start + member.offset_data, member.size)
+            elif member.isdir():
+                spans[name] = None
         stream.seek(tar.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends in silence at a broken header
             raise EOFError
+    _add_links(archive, spans, links, empty=Span(whole.holder, 0, 0))
+    yield from spans.items()
+
+
+def _add_links(archive: File, spans: dict[str, Span | None], links: dict[str, str], empty: Span) -> None:
+    """Give each link the span of its file, or those of its folder's files."""
     for name, target in links.items():
         for _ in range(_MAX_LINKS):
             target = links.get(target, target)
-        inside = [] if spans.get(target) else [path for path in (*spans, *links) if path.startswith(f"{target}/")]
-        if inside and not f"{name}/".startswith(f"{target}/"):  # a link to a folder that does not hold the link
+        if file := spans.get(target):
+            spans[name] = file
+            continue
+        inside = [path for path in (*spans, *links) if path.startswith(f"{target}/")]
+        holds_the_link = f"{name}/".startswith(f"{target}/")
+        is_absent = target not in spans and not inside
+        if inside and not holds_the_link:
             found = {path: spans.get(links.get(path, path)) for path in inside}
             spans |= {name + path.removeprefix(target): span for path, span in found.items() if span}
-        elif spans.get(target) or File(name).suffix:  # a link out of the archive reads as an empty file
-            spans[name] = spans.get(target) or Span(whole.holder, 0, 0)
-        elif target not in spans and not inside and not any(map(is_litter, name.split("/"))):
+        elif File(name).suffix:  # a link out of the archive reads as an empty file
+            spans[name] = empty
+        elif is_absent and not any(map(is_litter, name.split("/"))):
             raise DataError(f"{archive.path}: {name} links to {target}, which it lacks; make it again with `tar -h`")
-    yield from spans.items()
 
 
 def _zip_name(archive: File, member: zipfile.ZipInfo) -> str:
@@ -185,8 +210,10 @@ def _add(folder: Folder, names: list[str], span: Span | None) -> None:
     """A member, which is a folder if it has no span."""
     if any(map(is_litter, names)) or not names:
         return
-    for name in names[:-1] if span else names:
-        if not isinstance(inner := folder.entries.get(name), Folder):
+    folder_names = names[:-1] if span else names
+    for name in folder_names:
+        inner = folder.entries.get(name)
+        if not isinstance(inner, Folder):
             inner = folder.entries[name] = Folder(folder.join(name), folder, name, on_disk=False)
         folder = inner
     if span:

@@ -20,6 +20,7 @@ from resattn.data.words import is_about_labels, plain, split_in, split_in_path, 
 
 _IDX_NAME = re.compile(r"[-._]idx\d[-._]\w+$")
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_CHANNELS = (1, 3, 4)
 _IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
 
 
@@ -34,7 +35,16 @@ class _Array:
 
     @property
     def holds_images(self) -> bool:
-        return len(self.shape) > 2 and min(self.shape[1:3]) > 0 and sorted(self.shape[1:])[-2] > 1
+        sides = self.shape[1:]
+        long_sides = sum(side > 1 for side in sides)
+        return long_sides >= 2 and min(sides[:2]) > 0
+
+    def may_label(self, stack: "_Array") -> bool:
+        return len(self.shape) in (1, 2) and self.shape[0] == stack.shape[0]
+
+    @property
+    def holds_names(self) -> bool:
+        return self.dtype.kind in "SU" and len(self.shape) == 1
 
     def read(self, first: int = 0, shape: tuple[int, ...] | None = None) -> np.ndarray:
         shape = self.shape if shape is None else shape
@@ -76,7 +86,8 @@ def same_set(file: File, neighbours: Iterable[File]) -> list[File]:
         name = _IDX_NAME.sub("", _title(each)).replace("t10k", "")
         return [word for word in words(name) if not (split_in(word) or is_about_labels(word) or word in _IMAGE_WORDS)]
 
-    if file.kind == ".npz" and (_IMAGE_WORDS - {"data"}).isdisjoint(words(file.name)):  # it holds the whole set
+    is_called_images = (_IMAGE_WORDS - {"data"}).intersection(words(file.name))
+    if file.kind == ".npz" and not is_called_images:  # it holds the whole set
         return [file]
     alike = (each for each in neighbours if _is_array_file(each) or each.suffix == file.suffix)
     return [each for each in alike if set_name(each) == set_name(file)]
@@ -92,21 +103,22 @@ def read_arrays(name: str, files: Sequence[File], request: ReadRequest) -> Table
         raise DataError(f"{name}: no array of images x height x width (x channels) among {found or 'its files'}")
     has_splits = any(split_in_path(stack.name) == "train" for stack in stacks)
     tables, used = [], []
-    for split in SPLITS if has_splits else [""]:
-        own = [array for array in arrays if split_in_path(array.name) == split or not has_splits]
-        if stack := _choose(name, "file", [each for each in own if each.holds_images], request.options.file_column):
-            beside = [each for each in own if len(each.shape) in (1, 2) and each.shape[0] == stack.shape[0]]
-            if labels := _choose(name, "label", beside, request.options.label_column):
-                request.remarks.note(f"Labels: {labels.name}, for {stack.name} as {split or 'train'}")
-                tables.append(_table(stack, labels, split or "train"))
-                used += [stack, labels]
-            elif split != "test":
-                raise DataError(f"{stack.file.path}: no array beside it has {stack.shape[0]} labels; give their folder")
+    for split in SPLITS if has_splits else ["train"]:
+        own = [array for array in arrays if not has_splits or split_in_path(array.name) == split]
+        stack = _choose(name, "file", [each for each in own if each.holds_images], request.options.file_column)
+        if not stack:
+            continue
+        labels = _choose(name, "label", [each for each in own if each.may_label(stack)], request.options.label_column)
+        if labels:
+            request.remarks.note(f"Labels: {labels.name}, for {stack.name} as {split}")
+            tables.append(_table(stack, labels, split))
+            used += [stack, labels]
+        elif split != "test":
+            raise DataError(f"{stack.file.path}: no array beside it has {stack.shape[0]} labels; give their folder")
     rest = [array for array in arrays if array not in used]
-    name_arrays = {each.name: _cells(each.read()) for each in rest if each.dtype.kind in "SU" and len(each.shape) == 1}
-    request.remarks.leave_out(
-        "array", "that are not labelled images", [each.name for each in rest if each.name not in name_arrays]
-    )
+    name_arrays = {each.name: _cells(each.read()) for each in rest if each.holds_names}
+    unused = [each.name for each in rest if each.name not in name_arrays]
+    request.remarks.leave_out("array", "that are not labelled images", unused)
     return with_names(concatenate(name, tables), name_arrays, request)
 
 
@@ -128,14 +140,15 @@ def _choose(source: str, role: str, arrays: list[_Array], wishes: Sequence[str])
 
 
 def _table(stack: _Array, labels: _Array, split: str) -> Table:
-    if len(stack.shape) > 4 or (len(stack.shape) == 4 and {stack.shape[1], stack.shape[3]}.isdisjoint((1, 3, 4))):
-        raise DataError(
-            f"{stack.file.path}: images of {stack.shape[1:]} are not grey, RGB or RGBA; choose slices or bands"
-        )
+    shape = stack.shape[1:]
+    has_channels = len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS)
+    if len(shape) > 2 and not has_channels:
+        raise DataError(f"{stack.file.path}: images of {shape} are not grey, RGB or RGBA; choose slices or bands")
     count = stack.shape[0]
     # In Fortran's order an image is strewn over the whole file.
     images = map(_channels_last, stack.read()) if stack.is_fortran else (_Slice(stack, at) for at in range(count))
-    columns = [_cells(column) for column in labels.read().reshape(count, math.prod(labels.shape[1:])).T]
+    matrix = labels.read().reshape(count, math.prod(labels.shape[1:]))
+    columns = [_cells(column) for column in matrix.T]
     place = f"{labels.file.path}: row"
     rows = [
         Row(image, tuple(cells), split, "", place, at)
@@ -151,7 +164,8 @@ def _cells(values: np.ndarray) -> list[str]:
 
 
 def _channels_last(image: np.ndarray) -> np.ndarray:
-    return image.transpose(1, 2, 0) if image.ndim == 3 and image.shape[2] not in (1, 3, 4) else image
+    has_channels_first = image.ndim == 3 and image.shape[2] not in _CHANNELS
+    return image.transpose(1, 2, 0) if has_channels_first else image
 
 
 def _title(file: File) -> str:
@@ -163,7 +177,8 @@ def _arrays_in(file: File, source: str, request: ReadRequest) -> Iterator[_Array
     name = "/".join([*folders, _title(file)])
     if file.suffix == ".mat":
         for title, values in matlab_variables(request.archives.plain(file)).items():
-            if values.ndim > 2 and values.shape[0] == values.shape[1] != values.shape[-1]:
+            begins_with_a_square = values.ndim > 2 and values.shape[0] == values.shape[1]
+            if begins_with_a_square and values.shape[-1] != values.shape[0]:
                 values = np.moveaxis(values, -1, 0)  # MATLAB counts the images last
             if not values.dtype.hasobject:
                 kept = File(file.path, request.archives.keep(file, [values.tobytes()]))
@@ -189,8 +204,9 @@ def _arrays_in(file: File, source: str, request: ReadRequest) -> Iterator[_Array
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    is_first = np.lib.format.read_magic(stream) == (1, 0)
-    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(stream)
+    if np.lib.format.read_magic(stream) == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    return np.lib.format.read_array_header_2_0(stream)
 
 
 def _idx_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:

@@ -16,17 +16,21 @@ def make_clutter(digits: np.ndarray, labels: np.ndarray, seed: int) -> Table:
     """A fifth of the digits serve the test split alone, whole and as scraps. The images of one digit are a group."""
     enlarged = (Image.fromarray(each).resize((DIGIT, DIGIT), Image.Resampling.BILINEAR) for each in digits)
     large = np.stack(list(map(np.asarray, enlarged)))
-    held, random, rows = hold_out_by_position(labels, 0.2, seed), np.random.default_rng(seed), []
+    held = hold_out_by_position(labels, 0.2, seed)
+    random = np.random.default_rng(seed)
+    rows = []
     for split, own in ("train", np.flatnonzero(~held)), ("test", np.flatnonzero(held)):
         for number in np.resize(random.permutation(own), COUNTS[split]):
-            image, box = _scatter(large[number], large[random.choice(own[own != number], SCRAPS)], random)
+            others = random.choice(own[own != number], SCRAPS)
+            image, box = _scatter(large[number], large[others], random)
             rows.append(Row(image, (str(labels[number]),), split, str(number), box=box))
     return Table("clutter", rows)
 
 
 def _scatter(digit: np.ndarray, others: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, Box]:
     """A scrap of each of the others. They may overlap each other, but not the digit's box."""
-    image, (top, left) = np.zeros((SIDE, SIDE), np.uint8), random.integers(0, SIDE - DIGIT + 1, 2).tolist()
+    image = np.zeros((SIDE, SIDE), np.uint8)
+    top, left = random.integers(0, SIDE - DIGIT + 1, 2).tolist()
     image[top : top + DIGIT, left : left + DIGIT] = digit
     is_clear = np.ones((SIDE - SCRAP + 1,) * 2, bool)
     is_clear[max(top - SCRAP + 1, 0) : top + DIGIT, max(left - SCRAP + 1, 0) : left + DIGIT] = False

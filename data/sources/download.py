@@ -45,7 +45,8 @@ def download(archive: Archive, folder: Path) -> Path:
         if not is_official(path):
             raise DataError(f"{path}: not the official file; delete it to fetch that, or give its path as SOURCE")
         return path
-    url = f"{(os.environ.get('RESATTN_CIFAR_URL') or CIFAR_URL).rstrip('/')}/{archive.name}"
+    site = os.environ.get("RESATTN_CIFAR_URL") or CIFAR_URL
+    url = f"{site.rstrip('/')}/{archive.name}"
     folder.mkdir(parents=True, exist_ok=True)
     # pooch.retrieve takes only one checksum, and replaces a file that fails it.
     with atomic_replace(path) as temporary:
@@ -53,9 +54,8 @@ def download(archive: Archive, folder: Path) -> Path:
             if not url.lower().startswith("http"):  # a mirror on a shared disk, or on FTP
                 urllib.request.urlretrieve(url, temporary)
             else:
-                pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=60)(
-                    url, temporary, None
-                )
+                fetch = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=60)
+                fetch(url, temporary, None)
         except OSError as error:
             raise DataError(f"{url}: {error}; fetch it another way and give its path as SOURCE") from error
         if not is_official(temporary):

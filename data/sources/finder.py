@@ -16,6 +16,7 @@ from resattn.data.sources.tree import File, Folder
 from resattn.data.words import MASK_WORDS, plain, split_in, words
 
 Entry = TypeVar("Entry", File, Folder)
+Matches = dict[str, list[File]]  # the files that one path would mean, under each folder in which it could start
 _DEPTH = 6
 _ABSOLUTE = re.compile(r"[/\\]|[a-z0-9]+:[/\\]", re.I)
 _UPLOAD = re.compile(r"(?:.*/)?([0-9a-f]{8}-([^/]+))")
@@ -26,7 +27,8 @@ class AtRoot:
 
     def __init__(self, root: Folder) -> None:
         self.root = root
-        self._folder, self._spellings = cache(partial(_folder_at, root)), cache(_by_spelling)
+        self._folder = cache(partial(_folder_at, root))
+        self._spellings = cache(_by_spelling)
 
     def find(self, name: str) -> File | None:
         start, _, last = name.replace("\\", "/").rpartition("/")
@@ -35,8 +37,9 @@ class AtRoot:
         if isinstance(file := folder.entries.get(last), File):
             return file if file.may_be_image else None
         matches = self._spellings(folder).get(_folded(last), [])
-        if not matches and last.startswith(".") and folder.on_disk and os.path.isfile(folder.join(last)):
-            return File(folder.join(last))  # hidden, but asked for
+        is_hidden = last.startswith(".") and folder.on_disk and os.path.isfile(folder.join(last))
+        if is_hidden and not matches:  # folders leave such files out, but this one is asked for
+            return File(folder.join(last))
         return _only(matches, name)
 
 
@@ -67,7 +70,8 @@ class Anywhere:
         names = names_in(path)
         if _key(names[-1:]) not in self._files:
             return False
-        is_two_cells = len(names) > 1 and re.search(r"[,;|\t]", names[0]) and _key(names[:1]) not in self._folders
+        begins_with_separator = len(names) > 1 and re.search(r"[,;|\t]", names[0])
+        is_two_cells = begins_with_separator and _key(names[:1]) not in self._folders
         return not is_two_cells
 
     def folder(self, name: str) -> Folder | None:
@@ -84,52 +88,54 @@ class Anywhere:
 
     def _unhashed(self, url: str) -> str:
         """The file that one of Label Studio's URLs means: an upload as it is stored, or else its original."""
-        path = unquote(url.partition("/data/local-files/?d=")[2])
-        if path or not (upload := _UPLOAD.fullmatch(unquote(url))):
-            return f"/{path}" if path else url
-        return upload[1] if self.has_name(upload[1]) else self._by_upload_name.get(upload[2], upload[1])
+        if local_path := unquote(url.partition("/data/local-files/?d=")[2]):
+            return f"/{local_path}"
+        upload = _UPLOAD.fullmatch(unquote(url))
+        if not upload:
+            return url
+        stored, original = upload.groups()
+        return stored if self.has_name(stored) else self._by_upload_name.get(original, stored)
 
     def find_all(
         self, listed_in: str, paths: Sequence[str], split: str, rows: Sequence[Sequence[str]]
     ) -> tuple[list[File | None], list[str]]:
         """The files, and the folders in which their paths start. A row's other cells may name that folder."""
         matches = self._match_all(paths)
-        all_starts = set().union(*matches)
-        folder_names = {plain(name) for start in all_starts for name in start.split("/")}
-        meaning = cache(lambda cell: (split_in(cell) if len(cell) < 20 else "", plain(cell)))
-        alike = defaultdict(list)
-        for at, cells in enumerate(rows):
-            hints = [meaning(cell) for cell in cells if cell != paths[at]] if len(all_starts) > 1 else []
-            own_split = next((own for own, _ in hints if own), split)
-            alike[own_split, frozenset(word for _, word in hints if word in folder_names)].append(at)
+        alike = _by_hints(paths, rows, split, set().union(*matches))
         files: list[File | None] = [None] * len(paths)
         used: set[str] = set()
         for (own_split, named), positions in alike.items():
-            starts = self._choose_starts(listed_in, [(paths[at], matches[at]) for at in positions], own_split, named)
+            ranks = self._choose_starts(listed_in, [(paths[at], matches[at]) for at in positions], own_split, named)
             for at in positions:
-                if start := min(matches[at].keys() & starts.keys(), key=starts.__getitem__, default=None):
+                possible = matches[at].keys() & ranks.keys()
+                if start := min(possible, key=ranks.__getitem__, default=None):
                     files[at] = _only(matches[at][start], paths[at])
                     used.add(start)
         return files, sorted(used)
 
-    def _match_all(self, paths: Sequence[str]) -> list[dict[str, list[File]]]:
-        """For each path, the files that it would mean under each folder in which it could start.
-
-        Leading folders that are not here are dropped, equally from all paths. A relative path keeps its split's folder.
-        """
+    def _match_all(self, paths: Sequence[str]) -> list[Matches]:
+        """Leading folders that are not here are dropped, equally from all paths."""
         names = list(map(names_in, paths))
         for dropped in range(max(map(len, names), default=0)):
-            matches: list[dict[str, list[File]]] = [{} for _ in paths]
-            for path, own, found in zip(paths, names, matches, strict=True):
-                kept = own[min(dropped, len(own) - 1) :]
-                lost_split = "" if _ABSOLUTE.match(path) else "".join(map(split_in, own[: len(own) - len(kept)]))
-                for file in self._files.get(_key(kept), []):
-                    start = _start_of(file.path, kept)
-                    if start is not None and not (lost_split and set(self._splits_of(start)) - {lost_split}):
-                        found.setdefault(start, []).append(file)
+            matches = [self._match(path, own, dropped) for path, own in zip(paths, names, strict=True)]
             if any(matches):
                 return matches
         return [{} for _ in paths]
+
+    def _match(self, path: str, names: list[str], dropped: int) -> Matches:
+        """A relative path that loses its split's folder does not move to another split's."""
+        cut = min(dropped, len(names) - 1)
+        lost, kept = names[:cut], names[cut:]
+        lost_split = "" if _ABSOLUTE.match(path) else "".join(map(split_in, lost))
+        found: Matches = {}
+        for file in self._files.get(_key(kept), []):
+            start = _start_of(file.path, kept)
+            if start is None:
+                continue
+            is_in_other_split = lost_split and set(self._splits_of(start)) - {lost_split}
+            if not is_in_other_split:
+                found.setdefault(start, []).append(file)
+        return found
 
     def _below_top(self, folder: str) -> list[str]:
         return f"{folder}/".removeprefix(os.path.join(self.top.path, "")).split("/")
@@ -138,7 +144,7 @@ class Anywhere:
         return list(filter(None, map(split_in, self._below_top(folder))))
 
     def _choose_starts(
-        self, listed_in: str, rows: Sequence[tuple[str, dict[str, list[File]]]], split: str, named: frozenset[str]
+        self, listed_in: str, rows: Sequence[tuple[str, Matches]], split: str, named: frozenset[str]
     ) -> dict[str, int]:
         """The folders that hold the images, ranked. Of two with different images of one name, one drops out."""
         hits = Counter(start for _, found in rows for start in found)
@@ -149,29 +155,52 @@ class Anywhere:
 
         def preference(start: str) -> tuple[int, ...]:
             names = self._below_top(start)
-            return (
-                MASK_WORDS.isdisjoint(word for name in names for word in (plain(name), *words(name))),
-                (split or "train") in self._splits_of(start),
-                len(named.intersection(map(plain, names))),
-                f"{start}/".startswith(near),
-                start in exact,
-                hits[start] == len(rows),
-            )
+            holds_masks = any(word in MASK_WORDS for name in names for word in (plain(name), *words(name)))
+            is_of_its_split = (split or "train") in self._splits_of(start)
+            times_named = len(named.intersection(map(plain, names)))
+            is_near_the_list = f"{start}/".startswith(near)
+            has_every_image = hits[start] == len(rows)
+            return not holds_masks, is_of_its_split, times_named, is_near_the_list, start in exact, has_every_image
 
         preferences = {start: preference(start) for start in hits}
-        shared: dict[str, list[dict[str, list[File]]]] = defaultdict(list)  # a row for each set of rivals
-        for found in {frozenset(found): found for _, found in rows if len(found) > 1}.values():
+        row_for_each_set_of_rivals = {frozenset(found): found for _, found in rows if len(found) > 1}
+        shared: dict[str, list[Matches]] = defaultdict(list)
+        for found in row_for_each_set_of_rivals.values():
             for start in found:
                 shared[start].append(found)
         chosen: dict[str, int] = {}
         for start in sorted(sorted(hits), key=preferences.__getitem__, reverse=True):
-            pairs = ((other, found) for found in shared[start] for other in found.keys() & chosen.keys())
-            rival = next((other for other, found in pairs if found[other][0].read() != found[start][0].read()), None)
+            rival = _rival(start, shared[start], chosen)
             if rival is None:
                 chosen[start] = len(chosen)
             elif preferences[rival] == preferences[start]:
                 raise DataError(f"{listed_in}: its images may be those in {rival} or in {start}; choose with --root")
         return chosen
+
+
+def _by_hints(
+    paths: Sequence[str], rows: Sequence[Sequence[str]], split: str, starts: set[str]
+) -> dict[tuple[str, frozenset[str]], list[int]]:
+    """The rows' positions, by the split and the folders that their other cells name."""
+    folder_names = {plain(name) for start in starts for name in start.split("/")}
+    split_of = cache(lambda cell: split_in(cell) if len(cell) < 20 else "")
+    name_of = cache(plain)
+    alike = defaultdict(list)
+    for at, cells in enumerate(rows):
+        hints = [cell for cell in cells if cell != paths[at]] if len(starts) > 1 else []
+        own_split = next(filter(None, map(split_of, hints)), split)
+        named = frozenset(map(name_of, hints)) & folder_names
+        alike[own_split, named].append(at)
+    return alike
+
+
+def _rival(start: str, rows: Sequence[Matches], chosen: dict[str, int]) -> str | None:
+    """A chosen folder that has a different image under one of this folder's names."""
+    for found in rows:
+        for other in found.keys() & chosen.keys():
+            if found[other][0].read() != found[start][0].read():
+                return other
+    return None
 
 
 def _folder_at(root: Folder, path: str) -> Folder | None:
@@ -212,7 +241,8 @@ def _by_endings(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     """By its name, and by that with its folder's, since thousands of folders may each hold a 1.png."""
     found = defaultdict(list)
     for entry in entries:
-        names = _folded(entry.path if "/" in entry.path else os.path.abspath(entry.path)).rsplit("/", 2)
+        path = entry.path if "/" in entry.path else os.path.abspath(entry.path)
+        names = _folded(path).rsplit("/", 2)
         found[_key(names)].append(entry)
         found[_key(names[-1:])].append(entry)
     return found
@@ -220,9 +250,13 @@ def _by_endings(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 def _start_of(path: str, names: Sequence[str]) -> str | None:
     """What is left of the path without its last names, if the folders among them are the same."""
-    above = (os.path.abspath(path) if path.count("/") < len(names) - 1 else path).split("/")[:-1]
+    if path.count("/") < len(names) - 1:
+        path = os.path.abspath(path)
+    above = path.split("/")[:-1]
     start = len(above) - len(names) + 1
-    return "/".join(above[:start]) or "." if list(map(_folded, above[start:])) == names[:-1] else None
+    if list(map(_folded, above[start:])) != names[:-1]:
+        return None
+    return "/".join(above[:start]) or "."
 
 
 def _only(matches: Sequence[File], name: str) -> File | None:

@@ -51,11 +51,14 @@ class SourcePart:
         is_alphabet = all(map(_is_initial, filled))
         rows = []
         for folder in filled:
-            for inner in folder.with_images() if has_own_splits else [folder]:
-                split, cells = split_in(inner.name) if has_own_splits else self.split, (folder.name,)
+            inner_folders = folder.with_images() if has_own_splits else [folder]
+            for inner in inner_folders:
+                split = split_in(inner.name) if has_own_splits else self.split
+                cells = (folder.name,)
                 for file in _without_masks(inner):
                     if is_alphabet:
-                        cells = (os.path.dirname(file.path.removeprefix(folder.join(""))),)
+                        below_initial = file.path.removeprefix(folder.join(""))
+                        cells = (os.path.dirname(below_initial),)
                     rows.append(Row(file, cells, split))
         return rows + [Row(file, (), self.split) for file in self.loose]
 
@@ -80,7 +83,8 @@ def find_parts(top: Folder, needs_classes: bool = False) -> list[SourcePart]:
         return [SourcePart(folder, "", _classes(folder))]
     parts: list[SourcePart] = []
     for each in sorted(splits, key=lambda each: SPLITS.index(split_in(each.name))):
-        parts.append(_part(each, {folder.name for part in parts if part.split == "train" for folder in part.classes}))
+        trained = {folder.name for part in parts if part.split == "train" for folder in part.classes}
+        parts.append(_part(each, trained))
     return parts
 
 
@@ -90,14 +94,17 @@ def _part(folder: Folder, trained: Collection[str]) -> SourcePart:
         folder = inner
     inside = folder.with_images()
     # Loaders that need a class folder make people put a test set without labels into one, called anything.
-    is_dummy = split == "test" and len(inside) == 1 and inside[0].name not in trained and not inside[0].name.isdecimal()
+    may_be_classes = len(inside) != 1 or inside[0].name in trained or inside[0].name.isdecimal()
+    is_dummy = split == "test" and not may_be_classes
     return SourcePart(folder, split, [] if is_dummy else _classes(folder))
 
 
 def _classes(folder: Folder) -> list[Folder]:
     """An empty folder is a class without images. One that holds only other files is none."""
     filled = set(folder.with_images())
-    return [each for each in folder.folders if each in filled or not any(each.every_file())] if filled else []
+    if not filled:
+        return []
+    return [each for each in folder.folders if each in filled or not any(each.every_file())]
 
 
 def _wrapped(folder: Folder) -> Folder | None:
@@ -122,21 +129,25 @@ def _split_folders(folder: Folder, needs_classes: bool) -> list[Folder]:
     others = [each for each in inside if each not in named]
     if needs_classes and not deep:
         return []
-    if len({split_in(each.name) for each in named}) > 1:
+    splits = {split_in(each.name) for each in named}
+    if len(splits) > 1:
         is_plain = sum(plain(each.name) in SPLIT_WORDS for each in named) > 1
         return named if is_plain or len(named) >= len(others) else []
-    is_alone = not others or (
-        deep and plain(deep[0].name) in SPLIT_WORDS and sum(bool(each.with_images()) for each in others) < 2
-    )
-    return named if is_alone and any(split_in(each.name) == "train" for each in named) else []
+    if splits != {"train"}:
+        return []
+    if not others:
+        return named
+    is_plain_and_deep = deep and plain(deep[0].name) in SPLIT_WORDS
+    others_are_deep_too = sum(bool(each.with_images()) for each in others) > 1
+    return named if is_plain_and_deep and not others_are_deep_too else []
 
 
 def _without_masks(folder: Folder) -> list[File]:
     """masks/ beside images/, and a_mask.png or a flat a.png beside a.jpg, belong to segmentation."""
     inside = {plain(each.name): each for each in folder.folders}
     has_images = not IMAGE_FOLDER_WORDS.isdisjoint(inside)
-    folders = tuple(each.join("") for name, each in inside.items() if has_images and name in MASK_WORDS)
-    files = [file for file in folder.images() if not file.path.startswith(folders)]
+    mask_folders = tuple(each.join("") for name, each in inside.items() if has_images and name in MASK_WORDS)
+    files = [file for file in folder.images() if not file.path.startswith(mask_folders)]
     by_stem = defaultdict(list)
     for file in files:
         by_stem[file.path.rpartition(".")[0]].append(file)
@@ -147,8 +158,10 @@ def _without_masks(folder: Folder) -> list[File]:
 
 def masks_among(twins: Sequence[File]) -> list[File]:
     """Of files that differ only in their extension, those that are masks of another."""
+    if len(twins) < 2:
+        return []
     masks, photo_sizes = {}, set()
-    for file in twins if len(twins) > 1 else []:
+    for file in twins:
         with suppress(DataError):  # packing reports it
             image = open_image(file.read())
             if is_mask(image):
@@ -160,8 +173,10 @@ def masks_among(twins: Sequence[File]) -> list[File]:
 
 def _is_initial(folder: Folder) -> bool:
     """As where the classes are filed under their first letters: a/abbey."""
-    is_letter = len(folder.name) == 1 and folder.name.isalpha() and not any(each.may_be_image for each in folder.files)
-    return is_letter and all(re.fullmatch(rf"{folder.name}[a-z]\D+", each.name, re.I) for each in folder.folders)
+    is_letter = len(folder.name) == 1 and folder.name.isalpha()
+    if not is_letter or any(each.may_be_image for each in folder.files):
+        return False
+    return all(re.fullmatch(rf"{folder.name}[a-z]\D+", each.name, re.I) for each in folder.folders)
 
 
 def _holds_splits(folder: Folder) -> bool:

@@ -20,6 +20,7 @@ from resattn.data.sources.options import NONE
 from resattn.data.sources.source import Source
 from resattn.data.sources.table import SPLITS, Row, Table, concatenate
 from resattn.data.sources.tables.listings import Listing, describe
+from resattn.data.sources.tree import File
 from resattn.data.targets.form import UNKNOWN
 from resattn.data.words import IMAGE_FOLDER_WORDS, plain
 
@@ -47,15 +48,19 @@ def read_labelled_images(source: Source) -> Table:
     uses_names = options.name_table or not by_folders
     others = []
     if not source.file:
-        read = {*roles.used, *(roles.names if uses_names else [])}
-        others = [file for file in source.other_files if not file.may_be_image and file.path not in read]
-        others.sort(key=lambda file: (file.suffix != ".csv", file.path.count("/")))  # only the first may be named
+        others = _unread_files(source, roles.used.union(roles.names) if uses_names else roles.used)
         remarks.leave_out("other file", "beside the images", [file.path for file in others])
     table = replace(table, leads=partial(other_labels, source, tables, others))
     if by_folders:
         empty = [name for part in by_folders if part.split in ("", "train") for name in part.empty_classes]
         table = replace(table, declared=empty, keeps_order=False, numbered=False)
     return with_names(table, roles.names, request) if uses_names else table
+
+
+def _unread_files(source: Source, read: set[str]) -> list[File]:
+    """The likeliest to hold labels come first, since only the first few are named."""
+    unread = [file for file in source.other_files if not file.may_be_image and file.path not in read]
+    return sorted(unread, key=lambda file: (file.suffix != ".csv", file.path.count("/")))
 
 
 def _rows_of(part: SourcePart, is_labelled: bool, source: Source) -> list[Row]:
@@ -86,7 +91,8 @@ def _label_by_paths(table: Listing, source: Source) -> None:
     for at, row in enumerate(table.rows):
         names = [name for name in os.path.abspath(row.path).split("/")[:-1] if plain(name) not in IMAGE_FOLDER_WORDS]
         table.rows[at] = row._replace(cells=(names[-1],))
-    if not source.request.split and len({row.cells for row in table.rows if not row.missing}) < 2:
+    classes = {row.cells for row in table.rows if not row.missing}
+    if len(classes) < 2 and not source.request.split:
         raise DataError(f"{table.path}: it has no labels, and its images lie in no class folders; add a column")
     table.labels, table.note, table.numbered = [""], "labels from its images' folders", False
 
@@ -97,7 +103,8 @@ def _with_groups(table: Table, source: Source) -> Table:
         matches = [pattern.search(source.relative(row.path)) or pattern.search(row.path) for row in table.rows]
         rows = [row._replace(group=match[0] if match else "") for row, match in zip(table.rows, matches, strict=True)]
         table = replace(table, rows=rows)
-    if source.request.needs_training and (pattern or options.group_table or options.group_column not in ("", NONE)):
+    wants_groups = pattern or options.group_table or options.group_column not in ("", NONE)
+    if wants_groups and source.request.needs_training:
         for row in filter(lambda row: row.split == "train" and not row.group, table.rows):
             cause = "--group-pattern does not match it" if pattern else f"give it one, or give --group-column {NONE}"
             raise DataError(f"{table.name}: {row.path} has no group; {cause}")
@@ -106,49 +113,73 @@ def _with_groups(table: Table, source: Source) -> Table:
 
 def _merge(source: Source, placed: list[Row], tables: Sequence[Listing]) -> Table:
     """`placed` has each image with its folder's split, and its class if that counts. A listed split outranks it."""
-    request, remarks = source.request, source.request.remarks
+    remarks = source.request.remarks
     labelled = [each.table() for each in tables if each.labels]
     joint = concatenate(source.name, labelled) if labelled else Table(source.name, [])
-    labels: dict[str, list[Row]] = defaultdict(list)  # each image's rows in the first table and split that has it
-    for row in joint.rows:
-        earlier = labels[row.path]
-        if not earlier or (earlier[0].listed_in == row.listed_in and (joint.numbered or earlier[0].cells != row.cells)):
-            earlier.append(row)
+    labels = _rows_by_image(joint)
     splits = _memberships(source, tables)
+    listed_splits = {split for own in splits.values() for split in own}
     listed = [row for each in tables for row in each.rows]
     groups = {row.path: row.group for row in listed if row.group}
     known = {row.path: row for row in placed}
     known |= {row.path: row._replace(cells=(), split="") for row in listed if row.path not in known}
     unplaced = {row.path for each in tables for row in each.unplaced}
-    listed_splits = {split for own in splits.values() for split in own}
+
     rows: list[Row] = []
     unlisted = []
     unlabelled: dict[str, list[str]] = defaultdict(list)
     for path, row in known.items():
         found = [row] if row.cells else labels.get(path, [])
-        if path not in splits and (path in unplaced or (row.split or "train") in listed_splits):
-            if path not in unplaced:
-                unlisted.append(path)
+        folders_split = row.split or "train"
+        is_listed = path in splits
+        if not is_listed and path in unplaced:  # `describe` has reported it
+            continue
+        if not is_listed and folders_split in listed_splits:
+            unlisted.append(path)
         elif not found and row.missing:
             remarks.skip(path, row.absence)
         else:
-            for split in splits.get(path) or [row.split or "train"]:
+            for split in splits.get(path) or [folders_split]:
                 unlabelled[split] += [] if found else [path]
                 rows += [each._replace(split=split, group=groups.get(path, "")) for each in found]
-    for split in ("train", "val") if request.needs_training or not rows else ():
-        is_needed = split == "train" or (unlabelled[split] and split not in request.given_splits)
-        if is_needed and not any(row.split == split for row in rows):
-            raise DataError(_no_labels(source, split, unlabelled[split]))
+
+    if source.request.needs_training or not rows:
+        _refuse_splits_without_labels(source, rows, unlabelled)
     if len({len(row.cells) for row in rows}) > 1:
         raise DataError(f"{labelled[0].name}: it gives {len(joint.headings)} labels for an image, and folders give one")
     remarks.leave_out("image", "that no list names", unlisted)
     for split, paths in unlabelled.items():
         remarks.leave_out(f"{split} image", "without labels", paths)
     if not source.file:
-        others = known.keys() | unplaced | {each.path for each in tables}
-        outside = [file.path for file in source.top.images() if file.path not in others]
+        accounted_for = known.keys() | unplaced | {each.path for each in tables}
+        outside = [file.path for file in source.top.images() if file.path not in accounted_for]
         remarks.leave_out("file", "outside the set's folders, or masks of its images", outside)
-    return replace(joint, rows=rows, headings=joint.headings if len(joint.headings) == len(rows[0].cells) else ("",))
+    headings = joint.headings if len(joint.headings) == len(rows[0].cells) else ("",)
+    return replace(joint, rows=rows, headings=headings)
+
+
+def _rows_by_image(joint: Table) -> dict[str, list[Row]]:
+    """Each image's rows in the first table that has it. Only a numbered list may repeat an image's labels."""
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for row in joint.rows:
+        own = rows[row.path]
+        if not own:
+            own.append(row)
+            continue
+        is_same_table = own[0].listed_in == row.listed_in
+        is_repeat = own[0].cells == row.cells and not joint.numbered
+        if is_same_table and not is_repeat:
+            own.append(row)
+    return rows
+
+
+def _refuse_splits_without_labels(source: Source, rows: Sequence[Row], unlabelled: dict[str, list[str]]) -> None:
+    labelled = {row.split for row in rows}
+    if "train" not in labelled:
+        raise DataError(_no_labels(source, "train", unlabelled["train"]))
+    needs_val = unlabelled["val"] and "val" not in source.request.given_splits
+    if needs_val and "val" not in labelled:
+        raise DataError(_no_labels(source, "val", unlabelled["val"]))
 
 
 def _memberships(source: Source, tables: Sequence[Listing]) -> dict[str, list[str]]:
@@ -162,8 +193,7 @@ def _memberships(source: Source, tables: Sequence[Listing]) -> dict[str, list[st
         members: set[str] = set()
         elsewhere = {path for other in lists if other != split for paths in lists[other].values() for path in paths}
         for name, paths in own.items():
-            # Folds may have no image in common, but what one of them trains on, another holds out.
-            if members and paths != members and (members & paths or (members | paths) & elsewhere):
+            if _are_folds(members, paths, elsewhere):
                 others = [source.relative(other) for each in SPLITS for other in sorted(lists.get(each, []))[1:]]
                 command = shlex.join([source.name, *(word for other in others for word in ("--ignore", other))])
                 rivals = f"{next(iter(own))} and {name} are two lists of the {split} split"
@@ -172,6 +202,13 @@ def _memberships(source: Source, tables: Sequence[Listing]) -> dict[str, list[st
         for path in members:
             splits[path].append(split)
     return splits
+
+
+def _are_folds(one: set[str], other: set[str], in_other_splits: set[str]) -> bool:
+    """Folds may have no image in common, but what one of them trains on, another holds out."""
+    if not one or one == other:
+        return False
+    return bool(one & other or (one | other) & in_other_splits)
 
 
 def _no_labels(source: Source, split: str, paths: Sequence[str]) -> str:

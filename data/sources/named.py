@@ -19,10 +19,12 @@ def read_named(name: str, downloads: Path, archives: Archives, seed: int = 0) ->
     if name == "digits":
         images, labels = _digits()
         splits = np.where(hold_out_by_position(labels, 0.2, seed=0), "test", "train").tolist()  # whatever the seed
-        return Table(name, list(map(Row, images, [(str(label),) for label in labels], splits)))
+        cells = [(str(label),) for label in labels]
+        return Table(name, list(map(Row, images, cells, splits)))
     if name == "clutter":
         return make_clutter(*_digits(), seed)
-    table = read_cifar(archives.open_folder(File(str(download(ARCHIVES[name], downloads)))))
+    path = download(ARCHIVES[name], downloads)
+    table = read_cifar(archives.open_folder(File(str(path))))
     assert table, "the checksum vouches for the layout"
     return table
 

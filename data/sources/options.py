@@ -1,4 +1,4 @@
-"""The packing options. The flags and keywords of `im2rec`, `fit` and `evaluate` are derived from these models."""
+"""The options of reading a source. `im2rec`, `fit` and `evaluate` derive their flags and keywords from these."""
 
 import os
 import shlex
@@ -16,7 +16,9 @@ NONE = "none"  # in place of a column
 
 
 def _as_list(value: Any) -> list[Any]:
-    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if value is None:
+        return []
+    items = value if isinstance(value, list | tuple) else [value]
     return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
 
 
@@ -103,5 +105,6 @@ def as_command_line(options: Mapping[str, Any]) -> str:
             if item is True:
                 words.append(flag_of(name))
             else:
-                words.append(f"{flag_of(name)}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}")
+                joint = "=" if text.startswith("-") else " "  # or the value would be read as a flag
+                words.append(f"{flag_of(name)}{joint}{shlex.quote(text)}")
     return " ".join(words)

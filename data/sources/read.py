@@ -48,8 +48,10 @@ def read_source(name: str, others: Mapping[str, Path], downloads: Path, request:
         raise DataError(f"{name}: no such file or folder, and not one of {', '.join(NAMES)}")
     is_confirmed = request.options.task or request.options.classes
     main = replace(main, is_guessed=request.needs_training and not is_confirmed and not _is_held_out(main))
-    if not others:
-        return main
+    return _with_other_splits(main, others, request) if others else main
+
+
+def _with_other_splits(main: Table, others: Mapping[str, Path], request: ReadRequest) -> Table:
     replaced = [row.place for row in main.rows if row.split in others]
     request.remarks.leave_out("image", f"in favour of --{' and --'.join(others)}", replaced)
     tables = [replace(main, rows=[row for row in main.rows if row.split not in others])]
@@ -99,8 +101,7 @@ def _read(path: Path, request: ReadRequest) -> Table:
 
 def _read_tree(top: Folder, request: ReadRequest) -> Table:
     for may_open_more in True, False:
-        images = list(islice((file for file in top.every_file() if file.is_image), PREVIEWS + 1))
-        if len(images) > PREVIEWS or len({os.path.dirname(file.path) for file in images}) > 1 or request.root:
+        if _has_image_files(top) or request.root:
             break
         if table := _read_containers(top, request):
             return table
@@ -112,19 +113,33 @@ def _read_tree(top: Folder, request: ReadRequest) -> Table:
     return read_labelled_images(Source(top, request))
 
 
+def _has_image_files(top: Folder) -> bool:
+    """More than a few previews in one folder."""
+    images = list(islice((file for file in top.every_file() if file.is_image), PREVIEWS + 1))
+    folders = {os.path.dirname(file.path) for file in images}
+    return len(images) > PREVIEWS or len(folders) > 1
+
+
 def _read_containers(top: Folder, request: ReadRequest) -> Table | None:
     """Files that hold both images and labels, so that no table beside them can name an image."""
     unread = {*SHEETS} - {".parquet", ".mat"}
     if table := read_cifar(top):
         table = _only_with(table, request)
         unread.remove(".txt")  # its own class names
-    elif not (table := _read_parquets(top, request)):
-        if not (arrays := [file for file in top.every_file() if holds_arrays(file, request)]):
-            return None
-        table = _only_with(read_arrays(top.path, arrays, request), request, _ARRAY_OPTIONS)
+    else:
+        table = _read_parquets(top, request) or _read_array_files(top, request)
+    if not table:
+        return None
     others = [file.path for file in top.every_file() if file.kind in unread]
     request.remarks.leave_out("other file", "beside those that hold the images", others)
     return table
+
+
+def _read_array_files(top: Folder, request: ReadRequest) -> Table | None:
+    files = [file for file in top.every_file() if holds_arrays(file, request)]
+    if not files:
+        return None
+    return _only_with(read_arrays(top.path, files, request), request, _ARRAY_OPTIONS)
 
 
 def _read_parquets(top: Folder, request: ReadRequest) -> Table | None:
@@ -132,7 +147,8 @@ def _read_parquets(top: Folder, request: ReadRequest) -> Table | None:
     splits = {file: split_in_path(file.path.removeprefix(top.join(""))) for file in files}
     if has_splits := "train" in splits.values():
         files = [file for split in SPLITS for file in files if splits[file] == split]
-    if len(folders := {os.path.dirname(file.path) for file in files if splits[file] == "train"}) > 1:
+    folders = {os.path.dirname(file.path) for file in files if splits[file] == "train"}
+    if len(folders) > 1:
         raise DataError(f"{top.path}: it holds several sets; give one of {some(sorted(folders))}")
     tables = []
     for file in files:
@@ -147,7 +163,8 @@ def _join_parquets(tables: Sequence[Listing], name: str, request: ReadRequest) -
     """The others follow the first one's choice of columns. Only a test split may go without labels."""
     for table in tables:
         read_columns(table, replace(request, known_headings=tables[0].labels or request.known_headings))
-        if not table.labels and (table is tables[0] or any(row.split != "test" for row in table.rows)):
+        needs_labels = table is tables[0] or any(row.split != "test" for row in table.rows)
+        if needs_labels and not table.labels:
             raise DataError(table.doubt or f"{table.path}: no column holds labels")
     labelled = [table for table in tables if table.labels]
     refuse_idle_options(name, request, tables)

@@ -100,7 +100,8 @@ class Source:
         """The tables that an option names. Its patterns need not match in the source of `--val` or `--test`."""
         found = []
         for pattern in getattr(self.request.options, option):
-            if not (tables := self.matching(pattern)) and not self.request.split:
+            tables = self.matching(pattern)
+            if not tables and not self.request.split:
                 raise DataError(f"{self.name}: no file matches {flag_of(option)} {shlex.quote(pattern)}")
             found += tables
         return list(dict.fromkeys(found))
@@ -132,10 +133,13 @@ class Source:
 
     def mentions_images(self, table: TableFile) -> bool:
         """Whether its bytes hold the names of two images, in whatever format and encoding."""
+        if table.worksheet:
+            return False
         with suppress(DataError):
-            text = "" if table.worksheet else table.uncompressed.read().replace(b"\0", b"").decode(errors="replace")
+            text = table.uncompressed.read().replace(b"\0", b"").decode(errors="replace")  # UTF-16 has zeros between
             names = (name for name in set(re.findall(r"[\w.-]+", text)) if len(name) > 3 and not name.isdecimal())
-            return len(list(islice(filter(self.anywhere.has_name, names), 2))) == 2
+            first_two = list(islice(filter(self.anywhere.has_name, names), 2))
+            return len(first_two) == 2
         return False
 
 

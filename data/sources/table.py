@@ -50,7 +50,9 @@ class Row(NamedTuple):
     @property
     def place(self) -> str:
         """Where to look for a fault in the target."""
-        return f"{self.listed_in} {self.line}" if self.listed_in else self.path or f"an image of {self.split}"
+        if self.listed_in:
+            return f"{self.listed_in} {self.line}"
+        return self.path or f"an image of {self.split}"
 
     @property
     def absence(self) -> str:
@@ -78,7 +80,8 @@ def concatenate(name: str, tables: Sequence[Table]) -> Table:
     for table in tables[1:]:
         own = list(map(plain, table.headings))
         is_by_heading = len(own) > 1 and own != wanted and all(own + wanted)
-        if len(own) != len(wanted) or (is_by_heading and not set(wanted) <= set(own)):
+        lacks_a_heading = is_by_heading and not set(wanted) <= set(own)
+        if len(own) != len(wanted) or lacks_a_heading:
             raise DataError(f"{table.name}: its columns of labels differ from those of {first.name}; make them alike")
         if is_by_heading:
             order = list(map(own.index, wanted))

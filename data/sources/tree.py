@@ -108,8 +108,12 @@ class Folder:
     def entries(self) -> dict[str, "File | Folder"]:
         """Sorted by name, without hidden files and system litter."""
         found: dict[str, File | Folder] = {}
-        for entry in sorted(os.scandir(self.path), key=lambda entry: entry.name) if self.on_disk else []:
-            if is_litter(entry.name) or (entry.is_symlink() and self._lies_in(entry.path)):
+        if not self.on_disk:  # its archive fills it
+            return found
+        for entry in sorted(os.scandir(self.path), key=lambda entry: entry.name):
+            if is_litter(entry.name):
+                continue
+            if entry.is_symlink() and self._lies_in(entry.path):
                 continue
             path = self.join(entry.name)
             found[entry.name] = Folder(path, self, entry.name) if entry.is_dir() else File(path)
@@ -125,13 +129,17 @@ class Folder:
 
     def remove(self, is_unwanted: Callable[[str], bool]) -> list[str]:
         """Take entries out at any depth, by their paths, which are returned."""
-        removed = [self.entries.pop(name).path for name, entry in list(self.entries.items()) if is_unwanted(entry.path)]
-        return sorted(removed + [path for folder in self.folders for path in folder.remove(is_unwanted)])
+        unwanted = [name for name, entry in self.entries.items() if is_unwanted(entry.path)]
+        removed = [self.entries.pop(name).path for name in unwanted]
+        for folder in self.folders:
+            removed += folder.remove(is_unwanted)
+        return sorted(removed)
 
     def walk(self, depth: int = 1000) -> Iterator["Folder"]:
         yield self
-        for folder in self.folders if depth else []:
-            yield from folder.walk(depth - 1)
+        if depth:
+            for folder in self.folders:
+                yield from folder.walk(depth - 1)
 
     def every_file(self) -> Iterator[File]:
         for entry in self.entries.values():
@@ -167,7 +175,8 @@ class _Window(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._span.size)[whence], 0)
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._span.size}
+        self._position = max(origins[whence] + offset, 0)
         return self._position
 
     def readinto(self, buffer: Any) -> int:

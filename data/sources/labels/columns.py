@@ -32,9 +32,7 @@ def read_columns(listing: Listing, request: ReadRequest, may_label: bool = True)
     options, count = request.options, len(listing.rows)
     if may_label:
         listing.columns = [_with_unknown(column, options.unknown) for column in listing.columns]
-    free = {at: column for at, column in enumerate(listing.columns) if at not in (listing.file_at, *listing.more_files)}
-    if any(listing.headings):
-        free = {at: each for at, each in free.items() if any(each.cells) or not _FILLER.fullmatch(plain(each.heading))}
+    free = _free_columns(listing)
     named = _named_columns(listing, options.label_column) if may_label else []
     groups = _read_groups(listing, free, options.group_column)
     splits = read_splits(listing, free, options.split_column, named)
@@ -45,10 +43,24 @@ def read_columns(listing: Listing, request: ReadRequest, may_label: bool = True)
         Row(row.image, own, split, group, row.listed_in, row.line, row.missing)
         for row, own, split, group in zip(listing.rows, cells, splits, groups, strict=True)
     ]
-    if not listing.numbered and len(rows := _one_row_for_each_image(rows, presence, request)) < count:
+    if not listing.numbered:
+        rows = _one_row_for_each_image(rows, presence, request)
+    if len(rows) < count:
         listing.facts.append(f"{count} rows for {counted(len({row.path for row in rows}), 'image')}")
     listing.rows = [row for row in rows if row.split != NONE]
     listing.unplaced = [row for row in rows if row.split == NONE]
+
+
+def _free_columns(listing: Listing) -> dict[int, Column]:
+    files = (listing.file_at, *listing.more_files)
+    free = {at: column for at, column in enumerate(listing.columns) if at not in files}
+    if any(listing.headings):
+        return {at: column for at, column in free.items() if not _is_filler(column)}
+    return free
+
+
+def _is_filler(column: Column) -> bool:
+    return not any(column.cells) and bool(_FILLER.fullmatch(plain(column.heading)))
 
 
 def _read_groups(listing: Listing, free: dict[int, Column], wanted: str) -> list[str]:
@@ -56,7 +68,8 @@ def _read_groups(listing: Listing, free: dict[int, Column], wanted: str) -> list
     if listing.more_files and not wanted and not is_held_out:
         listing.facts.append("a row's images are a group")
         return [row.place for row in listing.rows]
-    if is_held_out or not (column := listing.take(free, wanted)):
+    column = None if is_held_out else listing.take(free, wanted)
+    if not column:
         return [""] * len(listing.rows)
     if "" in column.cells:
         raise DataError(f"{listing.rows[column.cells.index('')].place} has no group")
@@ -68,11 +81,14 @@ def _read_labels(listing: Listing, free: list[Column], named: list[Column], requ
     """A doubt is only kept, since the table may turn out to be needed for another role."""
     listing.spare = [column for column in free if any(column.cells)]
     try:
-        if not (labels := named or _find_labels(listing, free, request)):
+        labels = named or _find_labels(listing, free, request)
+        if not labels:
             return []
-        unused = [each for each in listing.spare if each.heading not in {column.heading for column in labels}]
+        headings = {column.heading for column in labels}
+        unused = [column for column in listing.spare if column.heading not in headings]
         note = f"labels in {listing.titles(labels)}"
-        labels = _plain_labels(listing, [settle_votes(listing, column, request) for column in labels], request)
+        labels = [settle_votes(listing, column, request) for column in labels]
+        labels = _plain_labels(listing, labels, request)
         if len(labels) == 1 and not request.options.present_column:
             _refuse_unread_presence(listing, unused)
     except DataError as error:
@@ -125,7 +141,8 @@ def _find_labels(listing: Listing, free: list[Column], request: ReadRequest) -> 
         raise DataError(unclear(listing.path, listing.columns, "label", ",".join(wanted)))
     if listing.numbered:
         return [column for column in free if column is not listing.columns[0]]
-    if request.known_headings and all(request.known_headings) and any(listing.headings):
+    training_has_headings = request.known_headings and all(request.known_headings)
+    if training_has_headings and any(listing.headings):
         by_name = {plain(column.heading): column for column in free}
         if all(plain(heading) in by_name for heading in request.known_headings):
             return [by_name[plain(heading)] for heading in request.known_headings]
@@ -151,36 +168,49 @@ def _with_unknown(column: Column, values: Sequence[str]) -> Column:
         return cell
 
     keys = set(map(key, values))
-    if not keys or not (unknown := {cell for cell in set(column.cells) if key(cell) in keys}):
+    if not keys:
+        return column
+    unknown = {cell for cell in set(column.cells) if key(cell) in keys}
+    if not unknown:
         return column
     return Column(column.heading, [UNKNOWN if cell in unknown else cell for cell in column.cells])
 
 
 def _plain_labels(listing: Listing, columns: list[Column], request: ReadRequest) -> list[Column]:
-    """Lists in cells are parsed, as are objects of true and false. A vector becomes columns. Other JSON is refused."""
+    """Cells that hold lists or objects are parsed, and a lone column of vectors becomes a column for each item."""
+    columns = [_parsed(listing, _with_unknown(column, request.options.unknown)) for column in columns]
+    if len(columns) > 1:
+        return columns
+    vectors = [cell.names for cell in columns[0].cells if isinstance(cell, TagList)]
+    lengths = set(map(len, vectors))
+    are_vectors = len(vectors) == len(listing.rows) and len(lengths) == 1 and min(lengths) > 1
+    if not are_vectors:
+        return columns
+    is_multi_hot = all(truth(item) is not None for vector in vectors for item in vector)
+    if is_multi_hot or request.form.holds_measurements:
+        return [Column("", cells) for cells in zip(*vectors, strict=True)]
+    return columns
+
+
+def _parsed(listing: Listing, column: Column) -> Column:
+    """Flat lists, and objects of true and false, become tags. Other JSON is refused."""
+    heading = column.heading
 
     @cache
-    def parsed(cell: str, heading: str) -> str:
+    def parse(cell: str) -> str:
         value = cell_value(cell)
+        if not isinstance(value, list | dict):
+            return cell
         if isinstance(value, dict) and all(isinstance(flag, bool) for flag in value.values()):
             return _true_keys(value)
-        if isinstance(value, list | dict) and not isinstance(cell := as_cell(value), TagList):
-            start = quoted(heading) if heading in listing.headings else f"({heading})"
-            paths = list(dict.fromkeys(shlex.quote(path) for path, _ in leaf_paths(value, start)))
-            remedy = f"give --label-column a JMESPath to the labels, such as {some(paths, 12)}"
-            raise DataError(f"{listing.path}: the column {heading!r} holds JSON; {remedy}")
-        return cell
+        if isinstance(tags := as_cell(value), TagList):
+            return tags
+        start = quoted(heading) if heading in listing.headings else f"({heading})"
+        paths = list(dict.fromkeys(shlex.quote(path) for path, _ in leaf_paths(value, start)))
+        remedy = f"give --label-column a JMESPath to the labels, such as {some(paths, 12)}"
+        raise DataError(f"{listing.path}: the column {heading!r} holds JSON; {remedy}")
 
-    columns = [
-        Column(each.heading, [parsed(cell, each.heading) if cell[:1] in "[{" and cell else cell for cell in each.cells])
-        for each in (_with_unknown(column, request.options.unknown) for column in columns)
-    ]
-    vectors = [cell.names for cell in columns[0].cells if isinstance(cell, TagList)]
-    if len(columns) == 1 and len(vectors) == len(listing.rows) and len(set(map(len, vectors))) == 1:
-        is_multi_hot = all(truth(item) is not None for each in vectors for item in each)
-        if len(vectors[0]) > 1 and (is_multi_hot or request.form.holds_measurements):
-            return [Column("", cells) for cells in zip(*vectors, strict=True)]
-    return columns
+    return Column(heading, [parse(cell) if cell.startswith(("[", "{")) else cell for cell in column.cells])
 
 
 def _true_keys(flags: dict[str, bool]) -> str:
@@ -195,11 +225,12 @@ def _refuse_unread_presence(listing: Listing, unused: Sequence[Column]) -> None:
     """A column beside one of tag names may say that the tag is absent: by its heading, or if it varies in an image."""
     paths = [row.path for row in listing.rows]
     for column in unused:
-        marks = set(column.cells) - MISSING
-        may_say_so = plain(column.heading) in _PRESENCE_WORDS or (
-            None not in map(_vote, marks) and len(set(zip(paths, column.cells, strict=True))) > len(set(paths))
-        )
-        if may_say_so and False in map(_vote, marks):
+        votes = set(map(_vote, set(column.cells) - MISSING))
+        if False not in votes:
+            continue
+        is_headed_so = plain(column.heading) in _PRESENCE_WORDS
+        varies_in_an_image = len(set(zip(paths, column.cells, strict=True))) > len(set(paths))
+        if is_headed_so or (varies_in_an_image and None not in votes):
             raise DataError(
                 f"{listing.path}: does {column.heading!r} say whether each row's label is present? "
                 f"Give --present-column {shlex.quote(column.heading)} if so, or else --present-column {NONE}"
@@ -225,18 +256,22 @@ def _one_row_for_each_image(rows: list[Row], presence: Column | None, request: R
     merged = []
     for own in positions.values():
         first = rows[own[0]]
-        distinct = list({rows[at].cells: rows[at] for at in reversed(own)}.values())
+        distinct = list({rows[at].cells: rows[at] for at in reversed(own)}.values())  # the first row of each label
         if marks and first.cells:
             tags = _marked_tags([(rows[at], marks[at]) for at in own], not request.options.unlisted_unknown)
             merged.append(first._replace(cells=(tags,)))
         elif len(distinct) > 1 and len(first.cells) == 1 and request.form.allows_several_labels:
-            cells = [row.cells[0] for row in distinct if row.cells[0] not in MISSING]
-            names = [name for cell in cells for name in getattr(cell, "names", [cell])]
-            is_parsed = all(isinstance(cell, TagList) for cell in cells)
-            merged.append(first._replace(cells=(TagList(names) if is_parsed else "|".join(names),)))
+            merged.append(first._replace(cells=(_gathered_tags(distinct),)))
         else:
             merged += sorted(distinct, key=lambda row: row.line)
     return merged
+
+
+def _gathered_tags(rows: Sequence[Row]) -> str:
+    cells = [row.cells[0] for row in rows if row.cells[0] not in MISSING]
+    names = [name for cell in cells for name in getattr(cell, "names", [cell])]
+    is_parsed = all(isinstance(cell, TagList) for cell in cells)
+    return TagList(names) if is_parsed else "|".join(names)
 
 
 def _marked_tags(rows: Sequence[tuple[Row, str]], is_complete: bool) -> TagList:
@@ -249,5 +284,7 @@ def _marked_tags(rows: Sequence[tuple[Row, str]], is_complete: bool) -> TagList:
             raise DataError(f"{row.place} has {mark!r} in --present-column; {remedy}")
         if row.cells[0] not in MISSING:
             votes[str(row.cells[0])] |= {vote} - {None}
-    present, absent = ([tag for tag in votes if votes[tag] == {vote}] for vote in (True, False))
-    return TagList(present, absent, [tag for tag in votes if len(votes[tag]) != 1], is_complete)
+    present = [tag for tag in votes if votes[tag] == {True}]
+    absent = [tag for tag in votes if votes[tag] == {False}]
+    unknown = [tag for tag in votes if len(votes[tag]) != 1]
+    return TagList(present, absent, unknown, is_complete)

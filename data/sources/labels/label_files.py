@@ -25,7 +25,8 @@ def read_sidecars(source: Source, tables: Sequence[TableFile]) -> list[Listing]:
     """As in WebDataset: 0001.cls or 0001.json labels 0001.jpg, beside it or else in another folder."""
     by_path = {table.path.rpartition(".")[0]: table for table in tables}
     by_name = {table.stem: table for table in tables}
-    by_name = by_name if len(by_name) == len(tables) else {}
+    if len(by_name) < len(tables):  # then a name alone does not tell them apart
+        by_name = {}
     pairs = [
         (image, table)
         for image in source.images
@@ -49,12 +50,8 @@ def sidecar_fields(file: File) -> dict[str, Any]:
 
 def ordered_labels(table: TableFile, count: int) -> list[Column]:
     """The bare columns that are named like labels, have a cell for each of `count` images, and repeat a value."""
-    return [
-        column
-        for column in bare_columns(table)
-        if len(column.cells) == count > len(set(column.cells))
-        and (is_about_labels(column.heading) or "truth" in column.heading.lower())
-    ]
+    fitting = [column for column in bare_columns(table) if len(column.cells) == count and column.has_repeats]
+    return [column for column in fitting if is_about_labels(column.heading) or "truth" in column.heading.lower()]
 
 
 def bare_columns(table: TableFile) -> list[Column]:
@@ -69,15 +66,17 @@ def bare_columns(table: TableFile) -> list[Column]:
 
 def read_in_order(source: Source, tables: Sequence[TableFile], splits: Sequence[TableFile]) -> list[Listing]:
     """One column of labels in the order of the images' names. The splits' columns count those images from 1."""
-    images = sorted(source.images, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.path))
+    images = sorted(source.images, key=_natural_order)
     labels = ordered_labels(tables[0], len(images)) or bare_columns(tables[0])
     if len(tables) > 1 or [len(column.cells) for column in labels] != [len(images)]:
         raise DataError(f"{tables[0].path}: --labels-from order needs one column of {len(images)} labels")
-    columns, facts = [Column("label", labels[0].cells)], [f"its rows follow the images in order, from {images[0].name}"]
+    columns = [Column("label", labels[0].cells)]
+    facts = [f"its rows follow the images in order, from {images[0].name}"]
     if splits:
         vectors = [column for table in splits for column in bare_columns(table) if split_in(column.heading)]
         pairs = [(cell, split_in(column.heading)) for column in vectors for cell in column.cells]
-        numbers, by_number = [str(number) for number in range(1, len(images) + 1)], dict(pairs)
+        numbers = [str(number) for number in range(1, len(images) + 1)]
+        by_number = dict(pairs)
         if sorted(cell for cell, _ in pairs) != sorted(numbers):
             raise DataError(f"{splits[0].path}: it does not list images 1 to {len(images)} once each; --ignore it")
         columns.append(Column("split", [by_number[number] for number in numbers]))
@@ -118,6 +117,11 @@ def tag_and_subset(stem: str, subsets: Iterable[str]) -> tuple[str, str]:
             return stem.removesuffix(f"_{subset}"), subset
     tag, _, last = stem.rpartition("_")
     return (tag, last) if split_in(last) else ("", "")
+
+
+def _natural_order(file: File) -> str:
+    """2.jpg comes before 10.jpg."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), file.path)
 
 
 def _listing(name: str, images: list[File], columns: list[Column], unit: str, facts: list[str]) -> Listing:

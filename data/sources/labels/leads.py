@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from resattn.base.errors import DataError
 from resattn.base.messages import some
@@ -16,6 +17,7 @@ from resattn.data.sources.tree import File
 from resattn.data.targets.form import Column
 from resattn.data.words import SPLIT_WORDS, is_about_labels, split_in, words
 
+Item = TypeVar("Item")
 _SAMPLE = 500  # rows or files, spread over the source
 _SIZES = frozenset(("width", "height", "points"))
 
@@ -51,7 +53,7 @@ def unread_sidecars(files: Sequence[File]) -> str:
     own = [file for file in files if file.suffix == kind]
     options = f"--labels-from sidecars --label-table '*{kind}'"
     with suppress(DataError):
-        records = [sidecar_fields(file) for file in own[:: len(own) // _SAMPLE + 1]] if kind == ".json" else []
+        records = [sidecar_fields(file) for file in _sample(own)] if kind == ".json" else []
         if fields := _fields_like_labels(records_sheet("", records).columns()):
             options += f" --label-column {_one_of(fields)}"
     named = some([file.path for file in own], 2)
@@ -59,24 +61,34 @@ def unread_sidecars(files: Sequence[File]) -> str:
 
 
 def splits_as_classes(source: Source) -> str:
-    for folder in [] if source.file else source.top.walk():
+    """Of the first folder that seems to hold splits."""
+    if source.file:
+        return ""
+    for folder in source.top.walk():
         names = [each.name for each in folder.with_images()]
-        if any(map(split_in, names)):
-            differ = len({tuple(word for word in words(name) if word not in SPLIT_WORDS) for name in names}) > 1
-            if differ and not any(each.with_images() for each in folder.folders):
-                return f"If {some(names)} are classes and not splits, give --labels-from folders"
-            break
+        if not any(map(split_in, names)):
+            continue
+        other_words = {tuple(word for word in words(name) if word not in SPLIT_WORDS) for name in names}
+        hold_folders = any(each.with_images() for each in folder.folders)
+        if len(other_words) > 1 and not hold_folders:
+            return f"If {some(names)} are classes and not splits, give --labels-from folders"
+        break
     return ""
+
+
+def _sample(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: len(items) // _SAMPLE + 1]
 
 
 def _fields_like_labels(columns: Sequence[Column]) -> list[str]:
     """Headings, and JMESPaths into nested cells, whose values vary and repeat. Those named like labels come first."""
     values = defaultdict(list)
     for column in columns:
-        for cell in column.cells[:: len(column.cells) // _SAMPLE + 1]:
+        for cell in _sample(column.cells):
             value = cell_value(cell)
             is_nested = isinstance(value, dict) or (isinstance(value, list) and cell.startswith("["))
-            for path, leaf in leaf_paths(value, quoted(column.heading)) if is_nested else [(column.heading, cell)]:
+            leaves = leaf_paths(value, quoted(column.heading)) if is_nested else [(column.heading, cell)]
+            for path, leaf in leaves:
                 values[path].append(str(leaf))
     fields = [path for path in values if _may_be_classes(values[path]) and _SIZES.isdisjoint(words(path))]
     return sorted(fields, key=lambda path: not is_about_labels(path))

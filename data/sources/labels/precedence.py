@@ -15,6 +15,7 @@ from resattn.data.sources.tree import Folder
 from resattn.data.words import IMAGE_FOLDER_WORDS, MASK_WORDS, are_batches, is_about_labels, plain, split_in, words
 
 Cells = tuple[str, ...]
+Pairs = set[tuple[Cells, Cells]]  # a table's labels, each with a folder that its images lie in
 
 
 def resolve_labels(source: Source, tables: Sequence[Listing]) -> list[SourcePart]:
@@ -22,33 +23,29 @@ def resolve_labels(source: Source, tables: Sequence[Listing]) -> list[SourcePart
     by_folders: list[SourcePart] = []
     in_folders: set[str] = set()
     translation: dict[Cells, Cells] = {}  # from a table's numbers to the folders' names, for the other splits
-    for part in filter(lambda part: part.classes, source.parts):
+    for part in source.parts:
+        if not part.classes:
+            continue
         classes = {row.path: row.cells for row in part.rows if row.cells} if tables else {}
-        pairs = {each: {(row.cells, classes[row.path]) for row in each.rows if row.path in classes} for each in tables}
+        pairs = {table: _pairs(table, classes) for table in tables}
         shared = [table for table in tables if pairs[table]]
         if any(_outranks_folders(table, part, pairs[table], source) for table in shared if table.labels):
             continue
-        for table in filter(lambda table: table.spare and part.has_classes, shared):
-            if not table.labels or not _is_one_to_one(pairs[table]):
-                own = shlex.quote(source.relative(table.path))
-                raise DataError(
-                    f"{table.path} has {table.note or 'columns that may be labels'}, which may contradict the class "
-                    f"folders in {part.folder.path}; choose with --label-column, or --labels-from folders (with "
-                    f"--split-table {own} if it gives the splits), or --ignore {own}"
-                )
-            translation |= dict(pairs[table])
+        for table in shared:
+            if table.spare and part.has_classes:
+                _refuse_contradiction(source, table, part, pairs[table])
+                translation |= dict(pairs[table])
         by_folders.append(part)
         in_folders.update(classes)
-    for table in filter(lambda table: table.labels, tables):
-        if all(row.path in in_folders or row.missing for row in table.rows):
-            table.drop_labels("it agrees with the folders")
-        elif any(row.cells in translation for row in table.rows):
-            table.rows = [row._replace(cells=translation.get(row.cells, ("|".join(row.cells),))) for row in table.rows]
-            table.labels, table.numbered = [""], False
+
+    for table in tables:
+        if table.labels:
+            _follow_folders(table, in_folders, translation)
     _refuse_doubtful_folders(by_folders)
-    for folder in source.top.walk() if by_folders else ():
-        if any(_is_within(part, folder) for part in by_folders):
-            _refuse_class_or_set(source, folder)
+    if by_folders:
+        for folder in source.top.walk():
+            if any(_is_within(part, folder) for part in by_folders):
+                _refuse_class_or_set(source, folder)
     _refuse_rival_tables(source, [table for table in tables if table.spare])
     return by_folders
 
@@ -61,9 +58,34 @@ def rivals(source: Source, table: Listing, labelled: Listing) -> str:
     )
 
 
-def _outranks_folders(table: Listing, part: SourcePart, pairs: set[tuple[Cells, Cells]], source: Source) -> bool:
-    """Whether the user chose it, or the folders are evidently no classes. `pairs` has its labels with their folders."""
-    options, folders = source.request.options, {name for _, (name,) in pairs}
+def _pairs(table: Listing, classes: dict[str, Cells]) -> Pairs:
+    return {(row.cells, classes[row.path]) for row in table.rows if row.path in classes}
+
+
+def _refuse_contradiction(source: Source, table: Listing, part: SourcePart, pairs: Pairs) -> None:
+    if table.labels and _is_one_to_one(pairs):
+        return
+    own = shlex.quote(source.relative(table.path))
+    raise DataError(
+        f"{table.path} has {table.note or 'columns that may be labels'}, which may contradict the class "
+        f"folders in {part.folder.path}; choose with --label-column, or --labels-from folders (with "
+        f"--split-table {own} if it gives the splits), or --ignore {own}"
+    )
+
+
+def _follow_folders(table: Listing, in_folders: set[str], translation: dict[Cells, Cells]) -> None:
+    """Drop labels that add nothing to the folders, or else give them the folders' names."""
+    if all(row.path in in_folders or row.missing for row in table.rows):
+        table.drop_labels("it agrees with the folders")
+    elif any(row.cells in translation for row in table.rows):
+        table.rows = [row._replace(cells=translation.get(row.cells, ("|".join(row.cells),))) for row in table.rows]
+        table.labels, table.numbered = [""], False
+
+
+def _outranks_folders(table: Listing, part: SourcePart, pairs: Pairs, source: Source) -> bool:
+    """Whether the user chose it, or the folders are evidently no classes."""
+    options = source.request.options
+    folders = {name for _, (name,) in pairs}
     is_chosen = options.label_column or (options.label_table and options.labels_from != "sidecars")
     if is_chosen or not part.has_classes or not source.request.takes([each.name for each in part.classes]):
         return True
@@ -72,8 +94,9 @@ def _outranks_folders(table: Listing, part: SourcePart, pairs: set[tuple[Cells, 
     if _is_one_to_one(pairs):
         return False
     inside = [row for row in table.rows if not row.missing and row.path.startswith(part.folder.join(""))]
-    by_parents: set[tuple[Cells, Cells]] = {(row.cells, (os.path.dirname(row.path),)) for row in inside}
-    if len(folders) < len(by_parents) < len(inside) and _is_one_to_one(by_parents):  # the classes lie deeper
+    by_parents: Pairs = {(row.cells, (os.path.dirname(row.path),)) for row in inside}
+    classes_lie_deeper = len(folders) < len(by_parents) < len(inside) and _is_one_to_one(by_parents)
+    if classes_lie_deeper:
         return True
     labels = {cell.lstrip("0") for cells, _ in pairs for cell in cells}
     is_unrelated = labels.isdisjoint(name.lstrip("0") for name in folders)
@@ -86,7 +109,7 @@ def _are_ids(folders: Collection[str]) -> bool:
     return len(patterns) == 1 and all("0" in pattern and not is_about_labels(pattern) for pattern in patterns)
 
 
-def _is_one_to_one(pairs: set[tuple[Cells, Cells]]) -> bool:
+def _is_one_to_one(pairs: Pairs) -> bool:
     return len(pairs) == len({left for left, _ in pairs}) == len({right for _, right in pairs})
 
 
@@ -109,11 +132,12 @@ def _refuse_class_or_set(source: Source, folder: Folder) -> None:
     """Beside other folders of images, an `images` or `train` with folders in it may be the set, or one class."""
     inside = folder.with_images()
     named = [each for each in inside if split_in(each.name) or plain(each.name) in IMAGE_FOLDER_WORDS]
-    others = [
-        source.relative(each.path) for each in inside if each not in named and not MASK_WORDS & {*words(each.name)}
-    ]
+    rivals = [each for each in inside if each not in named and MASK_WORDS.isdisjoint(words(each.name))]
+    others = [source.relative(each.path) for each in rivals]
     entered = [each for each in named if any(_is_within(part, each) for part in source.parts)]
-    sets = entered or [each for each in named if len(each.with_images()) > 1 and not source.request.options.labels_from]
+    sets = entered
+    if not entered and not source.request.options.labels_from:
+        sets = [each for each in named if len(each.with_images()) > 1]
     if others and sets and len(entered) < 2:
         ignore = shlex.join(word for other in others[:5] for word in ("--ignore", other))
         remedy = "rename it" if entered else "give --labels-from folders"
@@ -122,8 +146,12 @@ def _refuse_class_or_set(source: Source, folder: Folder) -> None:
 
 def _are_twins(one: SourcePart, other: SourcePart) -> bool:
     """Pieces of one split differ by a number, and hold different files."""
-    names = [{row.path.removeprefix(part.folder.path) for row in part.rows[:1000]} for part in (one, other)]
-    return len({re.sub(r"\d+", "", part.folder.path) for part in (one, other)}) > 1 or bool(names[0] & names[1])
+
+    def names(part: SourcePart) -> set[str]:
+        return {row.path.removeprefix(part.folder.path) for row in part.rows[:1000]}
+
+    differ_by_number = re.sub(r"\d+", "", one.folder.path) == re.sub(r"\d+", "", other.folder.path)
+    return not differ_by_number or bool(names(one) & names(other))
 
 
 def _refuse_doubtful_folders(parts: Sequence[SourcePart]) -> None:

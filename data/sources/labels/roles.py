@@ -18,7 +18,7 @@ from resattn.data.sources.source import Source, nested_names
 from resattn.data.sources.table import SPLITS
 from resattn.data.sources.tables.headings import find_column, split_commas, unclear
 from resattn.data.sources.tables.listings import Listing
-from resattn.data.sources.tables.sheets import SHEETS, has_image
+from resattn.data.sources.tables.sheets import SHEETS, Sheet, has_image
 from resattn.data.sources.tables.table_file import TableFile
 from resattn.data.sources.tree import File
 from resattn.data.targets.form import Column
@@ -40,7 +40,8 @@ def assign_roles(source: Source, given: SourceOptions) -> Roles:
     """`given` has the user's own options, and the source's request also those of its layout."""
     request, options = source.request, source.request.options
     labels, splits, groups, names = (source.chosen(f"{role}_table") for role in ("label", "split", "group", "name"))
-    if is_alone := source.file and len(source.tables) == 1:
+    is_alone = source.file and len(source.tables) == 1
+    if is_alone:
         labels = labels or source.tables
     if options.labels_from == "sidecars":  # its pattern may also match a file such as classes.txt
         labels = [table for table in labels if source.anywhere.has_name(table.stem)] or labels
@@ -51,27 +52,34 @@ def assign_roles(source: Source, given: SourceOptions) -> Roles:
 
     if options.labels_from == "order":
         listings, splits = read_in_order(source, labels, splits), []
-    elif options.labels_from in ("sidecars", "lists"):
-        listings = (read_sidecars if options.labels_from == "sidecars" else read_tag_lists)(source, labels)
+    elif options.labels_from == "sidecars":
+        listings = read_sidecars(source, labels)
+    elif options.labels_from == "lists":
+        listings = read_tag_lists(source, labels)
     else:
         listings = list(map(source.required_listing, labels))
     others = _join_by_key(source, listings, found, roles)
-    for listing in listings if splits or is_alone else []:
-        listing.split = ""
+    if splits or is_alone:  # then a table's name does not give its split
+        for listing in listings:
+            listing.split = ""
 
     if source.parts and not request.known_classes:
         request = replace(request, known_classes={folder.name for folder in source.parts[0].classes})
-    request = request.with_options(split_column=NONE) if splits else request
-    request = request.with_options(group_column=NONE) if groups else request
+    if splits:
+        request = request.with_options(split_column=NONE)
+    if groups:
+        request = request.with_options(group_column=NONE)
     roles.tables = _read_all(listings, request)
     for table in roles.tables:
         table.refuse_doubt()
     for role, tables in ("split", splits), ("group", groups):
         roles.tables += [_read_role(source.required_listing(table), source.request, role) for table in tables]
+
     if labels or options.labels_from:
         request = request.with_options(label_column=[], present_column="")
     for table in _read_all(others, request):
-        if given.label_table or given.labels_from or (given.label_column and (labels or not table.labels)):
+        chosen_column_is_elsewhere = given.label_column and (labels or not table.labels)
+        if given.label_table or given.labels_from or chosen_column_is_elsewhere:
             table.drop_labels("its other columns are not read" if table.spare else "")
         elif _holds_boxes(table, request):
             table.drop_labels("its boxes are not read")
@@ -90,8 +98,9 @@ def _find_listings(source: Source, tables: Sequence[TableFile], roles: Roles) ->
         try:
             listing = source.listing(table) if is_read else None
             if not listing and source.mentions_images(table):
-                cause = "it names images, and cannot be read as a table; save it as CSV"
-                raise DataError(f"{table.path}: {(is_read and nested_names(table)) or cause}")
+                advice = nested_names(table) if is_read else ""
+                cause = advice or "it names images, and cannot be read as a table; save it as CSV"
+                raise DataError(f"{table.path}: {cause}")
         except DataError as error:
             is_optional = table.kind in _LOOSE_KINDS or _is_called_names(table)
             if not is_optional or source.mentions_images(table):
@@ -118,10 +127,12 @@ def _holds_names(source: Source, table: TableFile, listing: Listing | None) -> b
     is_called_so = _is_called_names(table, "label", "labels", "class", "meta")
     if not is_called_so or not listing:
         return is_called_so
-    files, lines = listing.columns[listing.file_at], len({row.line for row in listing.rows})
+    files = listing.columns[listing.file_at]
+    lines = len({row.line for row in listing.rows})
     if lines < len(listing.rows):  # it names folders, as a list of classes does
         return all(len(set(column.cells)) == lines for column in listing.columns if column is not files)
-    if has_image(files.cells) or plain(files.heading) in FILE_WORDS or lines >= len(source.images):
+    surely_names_files = has_image(files.cells) or plain(files.heading) in FILE_WORDS
+    if surely_names_files or lines >= len(source.images):
         return False
     has_words = any(column.cells[0][:1].isalpha() for column in listing.columns)
     is_distinct = all(len(set(column.cells)) == lines for column in listing.columns)
@@ -137,8 +148,7 @@ def _join_by_key(
     """
     keyed = [table for table, listing in found.items() if not listing or listing.names_by_number]
     keyed += [table for table in source.tables if table.path in roles.names]
-    if source.file and len(chosen) == 1 and (chosen[0].headings, chosen[0].file_at) == (["", ""], 1):
-        # A list of keys and paths takes its labels from its neighbours.
+    if source.file and len(chosen) == 1 and _is_keys_and_paths(chosen[0]):  # its labels are in its neighbours
         beside = [table for table in source.matching("*.txt") if table.path != source.name]
         keyed = [table for table in beside if not _is_called_names(table)]
         if any(_columns_by_key(table, chosen[0].columns[0]) for table in keyed):
@@ -146,7 +156,7 @@ def _join_by_key(
     joined: list[TableFile] = []
     for listing in *chosen, *filter(None, found.values()):
         others = (column for at, column in enumerate(listing.columns) if at != listing.file_at)
-        key = next((column for column in others if len(set(column.cells)) == len(column.cells)), None)
+        key = next((column for column in others if not column.has_repeats), None)
         if not key or listing.numbered or listing.names_by_number:
             continue
         if added := {table: own for table in keyed if (own := _columns_by_key(table, key))}:
@@ -160,30 +170,51 @@ def _join_by_key(
     return list(listings.values())
 
 
+def _is_keys_and_paths(listing: Listing) -> bool:
+    return listing.headings == ["", ""] and listing.file_at == 1
+
+
 def _names_images(listing: Listing) -> bool:
     """Bare numbers count as names of images if their heading says so, or if they are distinct."""
     files = listing.columns[listing.file_at]
     is_headed = plain(files.heading) in FILE_WORDS or plain(files.heading).endswith("id")
-    return not listing.names_by_number or is_headed or len(set(files.cells)) == len(files.cells)
+    return not listing.names_by_number or is_headed or not files.has_repeats
 
 
 def _columns_by_key(table: TableFile, key: Column) -> list[Column]:
     """A file with a header joins by the key's heading. One without must begin each line with a key, and have all."""
     with suppress(DataError):
-        for sheet in table.sheets():
-            widths = {len(cells) for _, cells in sheet.lines}
-            if len(widths) != 1 or (width := min(widths)) < 2 or has_image(sheet.lines[-1][1]):
+        for sheet in filter(_may_be_keyed, table.sheets()):
+            if key.heading:
+                columns = sheet.columns()
+                key_at = find_column([column.heading for column in columns], key.heading)
+            else:
+                columns = _headed_by_name(sheet, table.stem).columns()
+                key_at = 0
+            if key_at is None:
                 continue
-            headings = [table.stem if width == 2 else f"{table.stem} {number}" for number in range(width)]
-            columns = (sheet if key.heading else replace(sheet, headings=headings)).columns()
-            at = find_column([column.heading for column in columns], key.heading) if key.heading else 0
-            keys = [] if at is None else columns.pop(at).cells
-            rows = {cell: row for row, cell in enumerate(keys)}
+            keys = columns.pop(key_at)
+            rows = {cell: row for row, cell in enumerate(keys.cells)}
             is_match = not rows.keys().isdisjoint(key.cells) if key.heading else rows.keys() == set(key.cells)
-            if is_match and len(rows) == len(keys):
+            if is_match and not keys.has_repeats:
                 order = [rows.get(cell) for cell in key.cells]
-                return [Column(each.heading, ["" if n is None else each.cells[n] for n in order]) for each in columns]
+                return [_reordered(column, order) for column in columns]
     return []
+
+
+def _may_be_keyed(sheet: Sheet) -> bool:
+    """Its lines have one width, with room for a key and a value, and name no files."""
+    widths = {len(cells) for _, cells in sheet.lines}
+    return len(widths) == 1 and min(widths) > 1 and not has_image(sheet.lines[-1][1])
+
+
+def _headed_by_name(sheet: Sheet, name: str) -> Sheet:
+    width = len(sheet.lines[0][1])
+    return replace(sheet, headings=[name if width == 2 else f"{name} {number}" for number in range(width)])
+
+
+def _reordered(column: Column, rows: Sequence[int | None]) -> Column:
+    return Column(column.heading, ["" if row is None else column.cells[row] for row in rows])
 
 
 def _read_all(listings: Sequence[Listing], request: ReadRequest) -> list[Listing]:
@@ -202,10 +233,13 @@ def _read_all(listings: Sequence[Listing], request: ReadRequest) -> list[Listing
 
 def _read_role(listing: Listing, request: ReadRequest, role: str) -> Listing:
     """A table that was given for one role needs no column option if it has one column beside the files."""
-    listing.split = listing.split if role == "split" else ""
-    only = str(2 - listing.file_at) if len(listing.columns) == 2 and not listing.split else ""
-    wanted = {f"{role}_column": getattr(request.options, f"{role}_column") or only}
-    read_columns(listing, request.with_options(split_column=NONE, group_column=NONE).with_options(**wanted), False)
+    if role != "split":
+        listing.split = ""
+    wanted = getattr(request.options, f"{role}_column")
+    if not wanted and len(listing.columns) == 2 and not listing.split:
+        wanted = "2" if listing.file_at == 0 else "1"
+    columns = {"split_column": NONE, "group_column": NONE, f"{role}_column": wanted}
+    read_columns(listing, request.with_options(**columns), may_label=False)
     if not any(getattr(row, role) for row in listing.rows):
         raise DataError(unclear(listing.path, listing.columns, role))
     return listing
@@ -223,17 +257,27 @@ def _holds_boxes(table: Listing, request: ReadRequest) -> bool:
 def refuse_idle_options(name: str, request: ReadRequest, tables: Sequence[Listing]) -> None:
     """An option for tables needs one, and a column that it names must be in one of them."""
     options = request.options
-    for option in [] if tables or request.split else _TABLE_OPTIONS.split():
-        if getattr(options, option) and getattr(options, option) != NONE:
-            raise DataError(f"{name}: {flag_of(option)} is for a table of the images, and it has none")
+    if not tables and not request.split:
+        for option in _TABLE_OPTIONS.split():
+            value = getattr(options, option)
+            if value and value != NONE:
+                raise DataError(f"{name}: {flag_of(option)} is for a table of the images, and it has none")
     if tables and options.label_column and not any(table.labels for table in tables):
         doubt = next(filter(None, (table.doubt for table in tables)), "")
         raise DataError(doubt or f"{tables[0].path}: it has no labels")
     if options.unlisted_unknown and options.present_column in ("", NONE):
         raise DataError("--unlisted-unknown has no effect without --present-column")
-    for role in ("file", "split", "group", "present") if tables else ():
-        given = getattr(options, f"{role}_column")
-        headings = [heading for table in tables for heading in table.headings]
-        for wanted in split_commas(given, headings) if role == "file" else {given} - {"", NONE}:
-            if all(find_column(table.headings, wanted) is None for table in tables):
-                raise DataError(unclear(tables[0].path, tables[0].columns, role, wanted))
+    if tables:
+        _refuse_unknown_columns(tables, options)
+
+
+def _refuse_unknown_columns(tables: Sequence[Listing], options: SourceOptions) -> None:
+    headings = [heading for table in tables for heading in table.headings]
+    wanted = [("file", column) for column in split_commas(options.file_column, headings)]
+    for role in "split", "group", "present":
+        column = getattr(options, f"{role}_column")
+        if column not in ("", NONE):
+            wanted.append((role, column))
+    for role, column in wanted:
+        if all(find_column(table.headings, column) is None for table in tables):
+            raise DataError(unclear(tables[0].path, tables[0].columns, role, column))

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from resattn.base.errors import DataError
 from resattn.base.messages import some
@@ -19,23 +19,33 @@ _SHORT = {"tr": "train", "va": "val", "vl": "val", "te": "test", "ts": "test"}  
 
 def read_splits(listing: Listing, free: dict[int, Column], wanted: str, labels: Sequence[Column]) -> list[str]:
     """Each row's split, or NONE for one that is none of ours. The columns that give it are taken out of `free`."""
-    columns = [chosen] if (chosen := listing.take(free, wanted)) else []
+    chosen = listing.take(free, wanted)
+    columns = [chosen] if chosen else []
     if not wanted and not listing.numbered:
         unlabelled = {at: column for at, column in free.items() if not any(column is each for each in labels)}
         columns = [free.pop(at) for at in _find_columns(listing, unlabelled, bool(labels))]
     if not columns:
-        listing.facts += [f"the {listing.split} split"] if listing.split else []
+        if listing.split:
+            listing.facts.append(f"the {listing.split} split")
         return [listing.split] * len(listing.rows)
     listing.facts.append(f"splits in {listing.titles(columns)}")
-    if len(columns) > 1:  # a 0/1 column for each split
-        named = [splits_in(column.heading)[0] for column in columns]
-        rows = zip(*(column.cells for column in columns), strict=True)
-        marked = ([split for split, cell in zip(named, row, strict=True) if truth(cell)] for row in rows)
-        return [max(splits, default=NONE if "train" in named else "train") for splits in marked]
+    if len(columns) > 1:
+        return _marked_splits(columns)
     meanings = _meanings(listing.path, columns[0], bool(chosen))
     if notes := [f"{cell} is {split}" for cell, split in meanings.items() if split and cell.lower() != split]:
         listing.facts[-1] += f", where {some(notes)}"
     return [meanings[cell] or NONE for cell in columns[0].cells]
+
+
+def _marked_splits(columns: Sequence[Column]) -> list[str]:
+    """From a 0/1 column for each split."""
+    named = [splits_in(column.heading)[0] for column in columns]
+    unmarked = NONE if "train" in named else "train"
+    splits = []
+    for row in zip(*(column.cells for column in columns), strict=True):
+        marked = [split for split, cell in zip(named, row, strict=True) if truth(cell)]
+        splits.append(max(marked, default=unmarked))  # val, if it is also marked as train
+    return splits
 
 
 def _find_columns(listing: Listing, free: dict[int, Column], has_labels: bool) -> list[int]:
@@ -44,18 +54,29 @@ def _find_columns(listing: Listing, free: dict[int, Column], has_labels: bool) -
     free = {at: column for at, column in free.items() if plain(column.heading) not in LABEL_WORDS}
     if spelled := [at for at, column in free.items() if _spells_splits(column)]:
         return [choose_column(listing.path, listing.columns, "split", "", spelled)]
+
     flags = [at for at, column in free.items() if _is_flag(column)]
     headed = [at for at in flags if splits_in(free[at].heading)]
-    marks = [sum(map(bool, map(truth, row))) for row in zip(*(free[at].cells for at in headed), strict=True)]
-    is_partition = len(headed) > 1 and set(marks) == {1}
-    if 0 < len(headed) < len(flags) and not has_labels and not is_partition:  # among a column for each tag
+    may_be_tags = not has_labels and 0 < len(headed) < len(flags)
+    if may_be_tags and not _is_partition([free[at] for at in headed]):
         heading = free[headed[-1]].heading
-        if [plain(free[at].heading) for at in headed] == ["train"]:
+        is_the_vehicle = len(headed) == 1 and plain(heading) == "train"
+        if is_the_vehicle:
             return []
         if {"is", "split"}.isdisjoint(words(heading)):
             raise DataError(_either(listing.path, f"is {heading!r} a split, and not a label?", heading))
+    if headed:
+        return headed
+
     coded = [at for at, column in free.items() if _promises_splits(column.heading) and len(set(column.cells)) > 1]
-    return headed or ([choose_column(listing.path, listing.columns, "split", "", coded)] if coded else [])
+    return [choose_column(listing.path, listing.columns, "split", "", coded)] if coded else []
+
+
+def _is_partition(columns: Sequence[Column]) -> bool:
+    """Whether each row is marked in exactly one of several."""
+    rows = zip(*(column.cells for column in columns), strict=True)
+    marks = {sum(bool(truth(cell)) for cell in row) for row in rows}
+    return len(columns) > 1 and marks == {1}
 
 
 def _either(path: str, question: str, heading: str) -> str:
@@ -63,7 +84,11 @@ def _either(path: str, question: str, heading: str) -> str:
 
 
 def _promises_splits(heading: str) -> bool:
-    return plain(heading) in ("split", "partition") or len(set(map(_split_of, words(heading))) - {""}) > 1
+    return plain(heading) in ("split", "partition") or len(_splits_among(words(heading))) > 1
+
+
+def _splits_among(cells: Iterable[str]) -> set[str]:
+    return set(map(_split_of, cells)) - {""}
 
 
 def _split_of(cell: str) -> str:
@@ -73,10 +98,15 @@ def _split_of(cell: str) -> str:
 def _spells_splits(column: Column) -> bool:
     cells = set(column.cells) - MISSING
     if _HEADINGS.intersection(words(column.heading)):
-        named, others = set(map(_split_of, cells)) - {""}, [cell for cell in cells if not _split_of(cell)]
-        return len(named) > 1 or (any(map(split_in, cells)) and len(others) < 2)  # under `mode`, train is a vehicle
-    is_named = all(_split_of(cell) and not {"/", "."} & set(cell) for cell in cells)  # a path only leads through one
-    return is_named and len(set(map(_split_of, cells))) > 1 and len(cells) < len(column.cells)
+        others = [cell for cell in cells if not _split_of(cell)]
+        is_one_split = any(map(split_in, cells)) and len(others) < 2  # under `mode`, train is a vehicle
+        return len(_splits_among(cells)) > 1 or is_one_split
+    are_splits = all(_split_of(cell) and not _is_path(cell) for cell in cells)  # a path only leads through one
+    return are_splits and len(_splits_among(cells)) > 1 and len(cells) < len(column.cells)
+
+
+def _is_path(cell: str) -> bool:
+    return "/" in cell or "." in cell
 
 
 def _is_flag(column: Column) -> bool:
@@ -88,13 +118,17 @@ def _meanings(path: str, column: Column, is_chosen: bool) -> dict[str, str]:
     counts = Counter(column.cells)
     if any(map(_split_of, counts)):
         return {cell: _split_of(cell) for cell in counts}
-    codes, by_size = sorted(counts), [cell for cell, _ in counts.most_common()]
+    codes = sorted(counts)
+    by_size = [cell for cell, _ in counts.most_common()]
     if _is_flag(column) and (named := splits_in(column.heading)):
-        marked, other, *_ = *named, "test" if named == ["train"] else "train"
+        marked, *others = named
+        by_default = "test" if marked == "train" else "train"
+        other = others[0] if others else by_default
         if marked == "val" and truth(by_size[0]) and not is_chosen:  # `valid` may as well mean sound
             raise DataError(_either(path, f"does {column.heading!r} mark validation, in most rows?", column.heading))
         return {cell: marked if truth(cell) else other for cell in counts}
-    if len(codes) == 2 and (_is_flag(column) or is_chosen) and counts[by_size[0]] > counts[by_size[1]] + 1:
+    are_two_unequal_parts = len(codes) == 2 and counts[by_size[0]] > counts[by_size[1]] + 1
+    if are_two_unequal_parts and (_is_flag(column) or is_chosen):
         return dict(zip(by_size, ("train", "test"), strict=True))
     if is_chosen and set(codes) <= {"0", "1", "2"} and len(codes) != 2:
         return dict(zip("012", SPLITS, strict=True))

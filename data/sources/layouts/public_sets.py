@@ -1,4 +1,4 @@
-"""The options that read public data sets as they are downloaded. `layouts.py` has each one's signature."""
+"""The options that read public data sets as they are downloaded. `registry.py` has each one's signature."""
 
 import glob
 import os
@@ -62,12 +62,15 @@ def pascal_voc(source: Source, tables: Tables) -> Options:
     lists = [table for table in texts if tag_and_subset(table.stem, subsets)[0] and _marks_images(table)]
     lists = [table for table in lists if "/Main/" in table.path] or lists
     named = [tag_and_subset(table.stem, subsets) for table in lists]
-    if len({tag for tag, _ in named}) < 2 or not any(" -1" in table.start for table in lists):
+    tags = {tag for tag, _ in named}
+    splits = {split for _, split in named}
+    marks_absent_tags = any(" -1" in table.start for table in lists)
+    if len(tags) < 2 or not marks_absent_tags:
         return {}
-    folder, splits = os.path.dirname(source.glob_of(lists[0])), {split for _, split in named}
-    patterns = [
-        os.path.join(folder, f"*_{glob.escape(split)}.txt") for split in sorted(splits - {"trainval"} or splits)
-    ]
+
+    folder = os.path.dirname(source.glob_of(lists[0]))
+    read_splits = sorted(splits - {"trainval"} or splits)
+    patterns = [os.path.join(folder, f"*_{glob.escape(split)}.txt") for split in read_splits]
     others = [each for each in source.tables if "ImageSets/" in each.path and "/Main/" not in each.path]
     ignored = {os.path.join(os.path.dirname(source.glob_of(table)), "*") for table in others if table not in lists}
     if len(splits) > 1:
@@ -104,9 +107,13 @@ def oxford_flowers(source: Source, tables: Tables) -> Options:
     tables = [table for table in files if count and ordered_labels(table, count)]
     if len(tables) != 1 or any(map(source.mentions_images, source.tables)):
         return {}
-    splits = [table for table in files if any(split_in(column.heading) for column in bare_columns(table))]
+    splits = list(filter(_has_split_vectors, files))
     splits = [table for table in splits if table.kind == ".mat" or table not in tables]
     return dict(label_table=tables, labels_from="order", split_table=splits, ignore=others)
+
+
+def _has_split_vectors(table: TableFile) -> bool:
+    return any(split_in(column.heading) for column in bare_columns(table))
 
 
 def _is_of_photos(folder: Folder) -> bool:

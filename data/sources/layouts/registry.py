@@ -57,16 +57,23 @@ def apply_layout(source: Source) -> None:
     candidates = source.chosen("label_table") or source.tables
     for name, (layout, file, headings) in LAYOUTS.items():
         tables = [table for table in candidates if fnmatchcase(table.file.name.lower(), file or "*")]
-        tables = [table for table in tables if table.header(*headings)] if headings else tables
+        if headings:
+            tables = [table for table in tables if table.header(*headings)]
+        has_signature = file or headings
+        if has_signature and not tables:
+            continue
         options = {}
         with suppress(LookupError, TypeError, AttributeError):  # a document of another shape
-            options = layout(source, tables) if tables or not (file or headings) else {}
-        if options and options.get("label_table") != []:
-            options = _beside_users(source, {"label_table": tables, **options} if file or headings else options)
-            source.request.remarks.note(f"Layout: {name}, which stands for {as_command_line(options)}")
-            source.ignore(options.pop("ignore", []))
-            source.request = source.request.with_options(**options)
-            return
+            options = layout(source, tables)
+        if not options or options.get("label_table") == []:
+            continue
+        if has_signature:
+            options = {"label_table": tables, **options}
+        options = _beside_users(source, options)
+        source.request.remarks.note(f"Layout: {name}, which stands for {as_command_line(options)}")
+        source.ignore(options.pop("ignore", []))
+        source.request = source.request.with_options(**options)
+        return
 
 
 def _beside_users(source: Source, options: Options) -> Options:

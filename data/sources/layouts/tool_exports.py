@@ -1,4 +1,4 @@
-"""The options that read what labelling and download tools write. `layouts.py` has each one's signature."""
+"""The options that read what labelling and download tools write. `registry.py` has each one's signature."""
 
 import json
 import os
@@ -85,15 +85,23 @@ def cvat_imagenet_lists(source: Source, tables: Tables) -> Options:
 
 def cvat_imagenet(source: Source, tables: Tables) -> Options:
     """It copies an image into the folder of each of its tags."""
-    if source.tables or not any(folder.name == "no_label" for part in source.parts for folder in part.classes):
+    if source.tables:
         return {}
+    folders = {folder.name for part in source.parts for folder in part.classes}
+    if "no_label" not in folders:
+        return {}
+    if not source.request.options.task:
+        _refuse_copies(source.images)
+    return dict(labels_from="folders")
+
+
+def _refuse_copies(images: list[File]) -> None:
     first: dict[tuple[str, int], File] = {}
-    for image in [] if source.request.options.task else source.images:
+    for image in images:
         twin = first.setdefault((image.name, image.size), image)
         if twin is not image and twin.read() == image.read():
             remedy = "give --task multilabel if the folders are its tags, or else --task classification"
             raise DataError(f"{image.path}: it is also {twin.path}; {remedy}")
-    return dict(labels_from="folders")
 
 
 def ground_truth(source: Source, tables: Tables) -> Options:
@@ -119,7 +127,8 @@ def _ground_truth_jobs(tables: Tables) -> tuple[dict[str, set[str]], list[str]]:
     classes, tags = defaultdict(set), []
     for table in tables:
         lines = table.document if isinstance(table.document, list) else [table.document]
-        for key, about in (field for line in lines for field in line.items() if field[0].endswith("-metadata")):
+        metadata = ((key, about) for line in lines for key, about in line.items() if key.endswith("-metadata"))
+        for key, about in metadata:
             job = key.removesuffix("-metadata")
             if "class-name" in about:
                 classes[job].add(about["class-name"])
@@ -135,8 +144,11 @@ def fiftyone_labels(source: Source, tables: Tables) -> Options:
 
 def fiftyone_dataset(source: Source, tables: Tables) -> Options:
     kinds = {"Classification": "label", "Classifications": "classifications[].label"}
-    fields = (each for sample in tables[0].document["samples"] for each in sample.items() if isinstance(each[1], dict))
-    paths = {name: f"{quoted(name)}.{kinds[field['_cls']]}" for name, field in fields if field.get("_cls") in kinds}
+    paths = {}
+    for sample in tables[0].document["samples"]:
+        for name, field in sample.items():
+            if isinstance(field, dict) and field.get("_cls") in kinds:
+                paths[name] = f"{quoted(name)}.{kinds[field['_cls']]}"
     return dict(file_column=["filepath"], label_column=chosen_field(source, tables[0].path, paths, "ground_truth"))
 
 
@@ -173,8 +185,11 @@ def img2dataset(source: Source, tables: Tables) -> Options:
     if not _IMG2DATASET_FIELDS.issubset(fields):
         return {}
     paths = {name: name for name in fields if name not in _IMG2DATASET_FIELDS | _IMG2DATASET_EXTRAS}
-    if not paths or (source.has_classes and not all(each.name[:5].isdecimal() for each in source.parts[0].classes)):
-        return {}  # then a table or the user's own folders label the images
+    if not paths:  # then a table labels the images
+        return {}
+    has_own_folders = source.has_classes and not all(each.name[:5].isdecimal() for each in source.parts[0].classes)
+    if has_own_folders:
+        return {}
     named = [name for name in paths if is_about_labels(name)]
     labels = chosen_field(source, files[0].path, paths, named[0] if len(named) == 1 else None)
     return dict(
@@ -202,7 +217,9 @@ def webdataset(source: Source, tables: Tables) -> Options:
     for kind in ".cls", ".txt", ".json":
         files = [file for file in source.sidecars if file.suffix == kind and file.path.removesuffix(kind) in beside]
         is_caption = kind == ".txt" and source.has_classes
-        if not files or is_caption or (kind != ".cls" and any(map(source.mentions_images, source.tables))):
+        if not files or is_caption:
+            continue
+        if kind != ".cls" and any(map(source.mentions_images, source.tables)):
             continue
         if kind == ".json":
             keys = source.open(files[0])[0].document
