@@ -48,12 +48,15 @@ def test_every_orientation_is_upright_in_training_and_validation(format, is_hash
         assert max(np.abs(seen[label] - upright(file)).mean() for label, file in enumerate(files)) < 1
 
 
-def test_transparent_pixels_are_white_and_ordinary_images_keep_dalis_reader():
+def test_transparent_pixels_are_white():
+    write_records("x_train.rec", [Image.new("RGBA", (24, 24), (200, 0, 0, 0))], [0])
+    assert (by_label(LOADER.validation(open_dataset("x").split("train")))[0] == 255).all()
+
+
+def test_ordinary_images_keep_dalis_reader_beside_a_split_that_is_converted():
     write_records("x_train.rec", [Image.new("RGBA", (24, 24), (200, 0, 0, 0))], [0])
     write_records("x_val.rec", [oriented(photo(), 1), photo().convert("RGBA"), encoded(photo(), "JPEG")], [0, 0, 0])
-    dataset = open_dataset("x")
-    assert (by_label(LOADER.validation(dataset.split("train")))[0] == 255).all()
-    assert dataset.split("val").is_dali_readable
+    assert open_dataset("x").split("val").is_dali_readable
 
 
 def test_the_typical_size_is_the_upright_one():

@@ -83,8 +83,11 @@ def test_too_many_pixels_are_refused_from_the_header(side):
         store(png(side, side, 8, 0, b""), Storage())
 
 
-def test_resizing_scales_the_shorter_side_and_cropping_keeps_the_centre():
+def test_resizing_scales_the_shorter_side():
     assert stored_pixels(encoded(photo(801, 603), "JPEG"), resize=100).shape == (100, 132, 3)
+
+
+def test_cropping_keeps_the_centre():
     assert np.array_equal(stored_pixels(encoded(photo()), center_crop=True), np.asarray(photo())[:, 12:84])
 
 
@@ -167,8 +170,11 @@ def test_a_deep_tiff_in_which_white_is_zero_is_not_inverted():
     assert np.array_equal(np.asarray(stored)[..., 0], 255 - np.round(values / 257))
 
 
-def test_a_tiff_of_several_pages_is_refused_and_a_thumbnail_is_no_page():
+def test_a_tiff_of_several_pages_is_refused():
     with pytest.raises(DataError, match="a TIFF of 2 pages"):
         store(encoded(photo(), "TIFF", save_all=True, append_images=[photo()]), Storage())
+
+
+def test_a_tiffs_thumbnail_is_no_page():
     content = encoded(photo(), "TIFF", save_all=True, append_images=[Image.new("RGB", (4, 4))])
     assert np.array_equal(store(content, Storage())[1], photo())

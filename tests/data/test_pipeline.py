@@ -66,10 +66,12 @@ def test_ranks_share_an_epoch_whose_order_changes_and_leaves_no_image_out_for_go
     assert len(set(orders)) == 6 and set().union(*orders) == set(range(31))
 
 
+def test_sorted_labels_are_told_from_shuffled_ones(random):
+    assert is_clustered(np.repeat(np.arange(10), 5000))
+    assert not is_clustered(random.integers(0, 10, 5000))
+
+
 def test_a_class_sorted_file_is_shuffled_as_a_whole():
-    assert is_clustered(np.repeat(np.arange(10), 5000)) and not is_clustered(
-        np.random.default_rng(0).integers(0, 10, 5000)
-    )
     split = numbered(200, [0] * 100 + [1] * 100)
     labels = np.concatenate([each for _, each in replace(LOADER, size=2).training(split, Augmentation(), 0)])
     assert 0.35 < labels.mean() < 0.65  # a contiguous shard would hold one class
@@ -108,16 +110,19 @@ def test_alternate_mirroring_shows_the_other_side_in_the_next_epoch():
     np.testing.assert_allclose(first, second[:, :, ::-1], atol=1e-3)
 
 
-def test_each_rank_and_seed_has_its_own_draws_and_resuming_repeats_them():
-    split, augmentation = (
-        split_of([IMAGE] * 32, [0] * 32),
-        Augmentation(shift=3, mirror=True, policy="randaugment", erase=0.5),
-    )
-    mine = replace(LOADER, size=2)
-    whole = pixels(mine.training(split, augmentation, 1))
-    assert np.array_equal(pixels(replace(mine, threads=2).training(split, augmentation, 1, first=2)), whole[8:])
-    for other in replace(mine, rank=1), replace(mine, seed=1):
-        assert not np.array_equal(pixels(other.training(split, augmentation, 1)), whole)
+def drawn_by(loader, **options):
+    augmentation = Augmentation(shift=3, mirror=True, policy="randaugment", erase=0.5)
+    split = split_of([IMAGE] * 32, [0] * 32)
+    return pixels(replace(loader, size=2).training(split, augmentation, 1, **options))
+
+
+def test_resuming_repeats_the_draws_with_any_number_of_threads():
+    assert np.array_equal(drawn_by(replace(LOADER, threads=2), first=2), drawn_by(LOADER)[8:])
+
+
+@pytest.mark.parametrize("change", [{"rank": 1}, {"seed": 1}])
+def test_each_rank_and_seed_has_its_own_draws(change):
+    assert not np.array_equal(drawn_by(replace(LOADER, **change)), drawn_by(LOADER))
 
 
 def test_erasing_greys_out_one_rectangle_in_about_its_fraction_of_images():
@@ -143,17 +148,18 @@ def test_colour_jitter_scales_a_grey_image_within_its_fraction():
     assert 0.74 < levels.min() < 0.82 and 1.18 < levels.max() < 1.26
 
 
-def test_policies_change_images_and_randaugment_follows_its_options():
-    def change(**options):
-        return np.abs(variants(Augmentation(**options)) - IMAGE).mean()
+def mean_change(**options):
+    return np.abs(variants(Augmentation(**options)) - IMAGE).mean()
 
-    assert change(policy="trivialaugment") > 5
-    weak = change(policy="randaugment", policy_ops=1, policy_magnitude=2)
-    assert (
-        change(policy="randaugment", policy_ops=3, policy_magnitude=2)
-        > weak
-        < change(policy="randaugment", policy_ops=1, policy_magnitude=28)
-    )
+
+def test_trivialaugment_changes_images():
+    assert mean_change(policy="trivialaugment") > 5
+
+
+def test_randaugment_follows_its_options():
+    weak = mean_change(policy="randaugment", policy_ops=1, policy_magnitude=2)
+    assert mean_change(policy="randaugment", policy_ops=3, policy_magnitude=2) > weak
+    assert mean_change(policy="randaugment", policy_ops=1, policy_magnitude=28) > weak
 
 
 @pytest.mark.parametrize("ratio", [0.875, 1.0])

@@ -27,7 +27,7 @@ def test_a_table_of_labels_is_not_taken_for_class_names(pack, name, header, line
     assert packed() == {"train": 9}
 
 
-def test_nor_is_it_passed_over_for_folders(pack, refusal):
+def test_a_table_of_labels_is_not_passed_over_for_folders(pack, refusal):
     table("in/labels.csv", "label,image", "{c},p{n}", images("in/a", "p{n}.png", 6) + images("in/b", "p{n}.png", 6, 6))
     assert "choose with --label-column" in refusal("im2rec", "p", "in")
     pack("in", "--label-column", "label")
@@ -101,11 +101,15 @@ def test_one_word_among_class_numbers_is_the_users_to_explain(pack, refusal):
     assert packed(list("012")) == {"train": 8}
 
 
-def test_splits_may_be_abbreviated_and_unknown_ones_are_refused(pack, refusal):
+def test_splits_may_be_abbreviated(pack):
     rows = images("in", "{n}.png", 12)
     write("in/t.csv", ["file,label,use", *(f"{row['p']},{row['c']},{'TE' if row['n'] > 8 else 'TR'}" for row in rows)])
     pack("in")
     assert packed() == {"train": 9, "test": 3}
+
+
+def test_unknown_names_of_splits_are_refused(refusal):
+    rows = images("in", "{n}.png", 12)
     write("in/t.csv", ["file,label,tr_te", *(f"{row['p']},{row['c']},{'ab'[row['n'] > 8]}" for row in rows)])
     assert "which splits are a, b" in refusal("im2rec", "p", "in")
 

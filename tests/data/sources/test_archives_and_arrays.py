@@ -135,11 +135,14 @@ def test_a_matrix_of_labels_serves_each_kind_of_target(pack):
         assert all(labels == np.eye(3)[shown].tolist() for labels, shown in records("train"))
 
 
-def test_unclear_arrays_are_refused_and_a_pickle_is_not_read(pack, refusal):
+def test_unclear_arrays_are_refused_until_one_is_chosen(pack, refusal):
     np.savez("a.npz", x=stack(9), coarse_labels=np.arange(9) // 5, fine_labels=np.array(BIRDS * 3))
     assert "Give --label-column" in refusal("im2rec", "p", "a.npz")
     pack("a.npz", "--label-column", "fine")
     assert packed() == {"train": 9}
+
+
+def test_a_pickled_array_is_not_read(refusal):
     np.savez("b.npz", x=stack(9), y=np.array([{}] * 9))
     assert "no array beside it has 9 labels" in refusal("im2rec", "p", "b.npz")
 
@@ -195,11 +198,15 @@ def test_parquet_shards_bring_their_splits_and_names(pack):
     assert names("val")[2] == "data/validation-00000-of-00001.parquet row 2"
 
 
-def test_parquets_lists_are_tags(pack, refusal):
+def test_parquets_lists_are_tags(pack):
     write_parquet("in/a.parquet", [[0], [1, 0], []] * 2, {"feature": {"names": ["sea bird", "in flight"]}})
     pack("in/a.parquet", "--task", "multilabel")
     assert manifest("p")["classes"] == ["sea bird", "in flight"]
     assert sorted((shown, labels) for labels, shown in records("train"))[::2] == [(0, [0, 0]), (1, [1, 1]), (2, [1, 0])]
+
+
+def test_a_cut_parquet_file_is_refused(refusal):
+    write_parquet("in/a.parquet", [0, 1, 2] * 2, {"names": BIRDS})
     os.truncate("in/a.parquet", 500)
     assert "cut-off Parquet file" in refusal("im2rec", "p", "in")
 

@@ -74,12 +74,16 @@ def test_a_pickle_cannot_run_code(refusal):
     assert not Path("sprung").exists()
 
 
-def test_a_cut_batch_and_a_cut_archive_are_refused(refusal):
+def test_a_cut_batch_is_refused(refusal):
     folder = write_layout("10-bin")
-    archive = Path(shutil.make_archive("c", "gztar", "outer"))
-    os.truncate(archive, 30_000)
     os.truncate(folder / "test_batch.bin", 5000)
     assert "test_batch.bin: not a whole CIFAR file" in refusal("im2rec", "c", folder)
+
+
+def test_a_cut_archive_is_refused(refusal):
+    write_layout("10-bin")
+    archive = Path(shutil.make_archive("c", "gztar", "outer"))
+    os.truncate(archive, 30_000)
     assert "cut-off archive" in refusal("im2rec", "c", archive)
 
 

@@ -106,8 +106,14 @@ def test_a_row_may_label_a_folder_and_rival_labels_are_the_users_to_choose(pack,
 def test_a_table_of_the_images_beside_class_folders_is_not_passed_over(pack, refusal):
     table("in/credits.csv", "file,photographer", "{p},Ann", images("in", "{c}/{n}.png", 9))
     assert "--label-column, or --labels-from folders" in refusal("im2rec", "p", "in")
+    pack("in", "--ignore", "credits.csv")
+    assert packed() == {"train": 9}
+
+
+def test_a_text_that_is_not_utf8_and_names_no_image_is_only_warned_of(pack):
+    images("in", "{c}/{n}.png", 9)
     write("in/notes.txt", "caf\xe9".encode("latin1"))
-    assert "notes.txt: not UTF-8" in pack("in", "--ignore", "credits.csv").err
+    assert "notes.txt: not UTF-8" in pack("in").err
     assert packed() == {"train": 9}
 
 

@@ -1,15 +1,12 @@
 """The table reader without a layout: each source packs rightly, or is refused with options that settle it."""
 
 import json
-import re
 import shlex
 
-import openpyxl
 import pytest
+from sample_tables import workbook
 from sets import BIRDS, NUMBERS, TAGS, groups, images, packed, packing, table, tagged, write
-from support import ROOT, TINY, manifest
-
-from resattn.data.packing.options import PackOptions
+from support import TINY, manifest
 
 pack = pytest.fixture(packing, name="pack")
 
@@ -17,15 +14,6 @@ pack = pytest.fixture(packing, name="pack")
 @pytest.fixture
 def rows():
     return images("in/img", "x{n}.png", 9)
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
 
 
 def test_a_workbook_outranks_folders_of_patients(pack):
@@ -140,12 +128,6 @@ def test_unknown_tags_pack_train_and_evaluate(pack, cli, refusal, rows):
 def test_an_option_that_matches_nothing_is_refused(refusal, rows, flag):
     table("in/l.csv", "file,label", "{p},{c}", rows)
     assert f"--{flag}" in refusal("im2rec", "p", "in", f"--{flag}", "nothing")
-
-
-def test_the_manual_names_every_packing_option():
-
-    flags = set(re.findall(r"--([a-z-]+)", (ROOT / "docs/data.md").read_text()))
-    assert {name.replace("_", "-") for name in PackOptions.model_fields} <= flags
 
 
 def test_a_heading_that_only_ends_like_a_label_does_not_decide(pack, refusal, rows):

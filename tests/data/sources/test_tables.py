@@ -188,10 +188,14 @@ def test_a_decimal_comma_before_a_path_does_not_divide_the_row(pack, rows, name)
     assert targets() == {n: [n + 0.5] for n in range(12)}
 
 
-def test_splits_as_classes_and_an_image_in_two_splits_are_warned_of(pack, rows):
+def test_classes_that_are_named_like_splits_are_warned_of(pack, rows):
     write("l.csv", ["file,label", *(f"{row['p']},{['train', 'test'][row['n'] % 2]}" for row in rows)])
-    errors = pack("l.csv", "--val", "l.csv").err
-    assert "named like splits" in errors and "12 images in two splits" in errors
+    assert "named like splits" in pack("l.csv").err
+
+
+def test_an_image_in_two_splits_is_warned_of(pack, rows):
+    table("l.csv", "file,label", "{p},{c}", rows)
+    assert "12 images in two splits" in pack("l.csv", "--val", "l.csv").err
 
 
 @pytest.mark.parametrize("name", ["l.csv", "l.jsonl", "l.lst", "l.txt"])

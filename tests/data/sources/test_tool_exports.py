@@ -170,18 +170,25 @@ def annotated_twice(form, control, answers_of):
 
 
 @pytest.mark.parametrize("form", ["json", "min", "csv"])
-def test_annotators_count_once_and_their_disagreements_are_named(recognise, pack, form):
+def test_an_image_whose_class_is_disputed_is_named_and_left_out(recognise, pack, form):
     layout = annotated_twice(form, "choices", lambda row: [[row["c"]], ["wren" if row["n"] == 4 else row["c"]]])
     recognise(layout, "in")
     assert packed() == {"train": 8} and "in/p4.png is lark or wren" in pack("in").err
-    annotated_twice(form, "choices", lambda row: [[row["c"]], tags_of(row)])
+
+
+@pytest.mark.parametrize("form", ["json", "min", "csv"])
+def test_a_disputed_tag_is_unknown(recognise, form):
+    layout = annotated_twice(form, "choices", lambda row: [[row["c"]], tags_of(row)])
     recognise(layout, "in", *TAGS)
     assert tagged() == {n: {BIRDS[n % 3], *["?sea bird, wild"] * (n % 2)} for n in range(9)}
-    annotated_twice(form, "rating", lambda row: [row["k"] + 1, row["k"] + 2])
+
+
+@pytest.mark.parametrize("form", ["json", "min", "csv"])
+def test_different_ratings_give_their_mean(recognise, form):
+    layout = annotated_twice(form, "rating", lambda row: [row["k"] + 1, row["k"] + 2])
     recognise(layout, "in", "--task", "regression")
-    assert sorted((labels[0], shown) for labels, shown in records("train")) == sorted(
-        (n % 3 + 1.5, n % 3) for n in range(9)
-    )
+    found = sorted((labels[0], shown) for labels, shown in records("train"))
+    assert found == sorted((n % 3 + 1.5, n % 3) for n in range(9))
 
 
 @pytest.mark.parametrize("form", ["json", "min", "csv"])

@@ -116,11 +116,17 @@ def test_rows_of_labels_come_through_both_feeds_and_check(cli, task, rows):
     assert cli("check", "x", "--task", task).out.startswith(dataset.form.noun)
 
 
-def test_the_task_settles_what_the_labels_leave_open_and_cannot_contradict_a_manifest(cli, refusal, shapes):
+def test_the_task_settles_what_the_labels_leave_open(cli, refusal):
     write_with_mxnet("x", [([n, 40], flat(n)) for n in range(4)])
     assert "each record holds 2 labels" in refusal("check", "x") and "--task" in refusal("check", "x")
     assert "train mean" in cli("check", "x", "--task", "regression").out
     assert "x.rec: record 0 " in refusal("check", "x", "--task", "multilabel")
+
+
+def test_the_task_cannot_contradict_a_manifest(refusal, shapes):
     assert "packed for classification" in refusal("check", shapes, "--task", "regression")
+
+
+def test_records_with_different_numbers_of_labels_are_refused(refusal):
     write_with_mxnet("y", [([0, 1], flat(0)), ([0, 1, 1], flat(1))])
     assert "record 1 holds 3 labels, and record 0 holds 2" in refusal("check", "y")

@@ -1,10 +1,12 @@
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from support import (
+    ROOT,
     decode_with_mxnet,
     manifest,
     read_with_mxnet,
@@ -14,6 +16,7 @@ from support import (
 from resattn.base.errors import DataError
 from resattn.data.dataset import open_dataset
 from resattn.data.images import Storage, store
+from resattn.data.packing.options import PackOptions
 from resattn.data.packing.pack import pack
 from resattn.data.targets.classes import ClassForm
 
@@ -63,17 +66,34 @@ def test_folders_that_would_mislabel_are_refused(refusal, extra, message):
     assert message in refusal("im2rec", "p", "in")
 
 
-def test_numbers_sort_by_value_and_names_take_a_given_order(cli, refusal):
-    save_photos("n/10/a.jpg", "n/2/b.jpg", "w/mild/c.jpg", "w/none/d.jpg")
+def classes_and_order(prefix):
+    return manifest(prefix)["classes"], manifest(prefix)["ordered"]
+
+
+def test_numbered_classes_sort_by_value(cli):
+    save_photos("n/10/a.jpg", "n/2/b.jpg")
     cli("im2rec", "numbers", "n")
+    assert classes_and_order("numbers") == (["2", "10"], True)
+
+
+def test_named_classes_have_no_order_for_a_loss_to_use(cli, refusal):
+    save_photos("w/mild/c.jpg", "w/none/d.jpg")
     cli("im2rec", "sorted", "w", "--val", "w")
-    cli("im2rec", "given", "w", "--classes", "none, mild")
-    found = [(manifest(prefix)["classes"], manifest(prefix)["ordered"]) for prefix in ("numbers", "sorted", "given")]
-    assert found == [(["2", "10"], True), (["mild", "none"], False), (["none", "mild"], True)]
-    assert labelled("given") == {"c": "mild", "d": "none"}
-    assert "leaves out 'mild'" in refusal("im2rec", "p", "w", "--classes", "none")
+    assert classes_and_order("sorted") == (["mild", "none"], False)
     for flags in ["--loss", "kappa"], ["--loss", "mse"], ["--monitor", "kappa"]:
         assert "pack it with --classes" in refusal("train", "--data", "sorted", *flags)
+
+
+def test_named_classes_take_a_given_order(cli):
+    save_photos("w/mild/c.jpg", "w/none/d.jpg")
+    cli("im2rec", "given", "w", "--classes", "none, mild")
+    assert classes_and_order("given") == (["none", "mild"], True)
+    assert labelled("given") == {"c": "mild", "d": "none"}
+
+
+def test_a_given_order_must_have_every_class(refusal):
+    save_photos("w/mild/c.jpg", "w/none/d.jpg")
+    assert "leaves out 'mild'" in refusal("im2rec", "p", "w", "--classes", "none")
 
 
 @pytest.mark.parametrize(
@@ -127,14 +147,22 @@ def test_a_split_is_stratified_and_keeps_groups_together(cli):
     assert (len(patients[0]), len(patients[1]), patients[0] & patients[1]) == (24, 6, set())
 
 
-def test_groups_outlive_packing_and_the_held_out_tenth_keeps_them_whole(cli):
+@pytest.fixture
+def grouped(cli):
+    """The set p, in several parts, with three images of each patient."""
     save_photos(*(f"in/{n}.jpg" for n in range(60)))
     Path("l.csv").write_text("file,label,patient\n" + "".join(f"in/{n},{n // 30},p{n // 3}\n" for n in range(60)))
     cli("im2rec", "p", "l.csv", "--group-column", "patient", "--part-size", 0.05, "-j", 1)
+
+
+def test_the_held_out_tenth_keeps_the_packed_groups_whole(grouped):
     train, held = open_dataset("p").for_training()
     for split, count in (train, 18), (held, 2):
         pairs = {(int(Path(split.name(at)).stem) // 3, split.groups[at]) for at in range(len(split))}
         assert len(pairs) == len(set(split.groups)) == len(split) / 3 == count
+
+
+def test_a_set_that_has_lost_a_file_of_groups_is_refused_until_it_is_repacked(grouped, cli):
     os.remove("p_train.1.groups")
     with pytest.raises(DataError, match="p_train.1.groups: missing"):
         open_dataset("p")
@@ -150,14 +178,22 @@ def test_splits_may_have_lists_of_their_own(cli):
     assert labelled("p", "val") == {"c": "1"}
 
 
-def test_unreadable_files_are_skipped_with_their_causes_and_strict_loses_nothing(cli, refusal):
+@pytest.fixture
+def unreadable():
     save_photos("in/x/a.jpg", "in/y/b.jpg", "in/y/cut.jpg")
     os.truncate("in/y/cut.jpg", 900)
     Path("in/x/empty.jpg").touch()
     Path("in/x/page.jpg").write_text("<html>")
+
+
+def test_unreadable_files_are_skipped_with_their_causes(unreadable, cli):
     errors = cli("im2rec", "p", "in").err
     for cause in "cut.jpg: damaged image", "empty.jpg: the file is empty", "page.jpg: not an image", "Skipped 3":
         assert cause in errors
+
+
+def test_strict_refuses_unreadable_files_and_keeps_the_earlier_set(unreadable, cli, refusal):
+    cli("im2rec", "p", "in", "-j", 1)
     before = {path: path.read_bytes() for path in Path().glob("p*")}
     assert ".jpg: " in refusal("im2rec", "p", "in", "--strict", "--resize", 10)
     assert {path: path.read_bytes() for path in Path().glob("p*")} == before
@@ -171,14 +207,20 @@ def test_a_dry_run_tells_all_and_writes_nothing(cli):
     assert "page.jpg: not an image" in printed.err and os.listdir() == ["in"]
 
 
-def test_the_function_reports_to_its_caller_and_checks_its_arguments(capsys):
+def test_the_function_reports_to_its_caller(capsys):
     save_photos("in/x/a.jpg", "in/y/b.jpg")
     heard = []
     made = pack("p", Path("in"), ClassForm(), classes=["y", "x"], num_thread=1, report=lambda *said: heard.append(said))
     assert made.classes == ["y", "x"] and ("note", "Images: 2 train") in heard and capsys.readouterr().out == ""
-    for wrong in {"resize": -1}, {"val_fraction": 1}, {"quality": "best"}, {"pixel_range": (0, float("nan"))}:
-        with pytest.raises(DataError, match=f"^{next(iter(wrong))}="):
-            pack("p", "in", ClassForm(), **wrong)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("resize", -1), ("val_fraction", 1), ("quality", "best"), ("pixel_range", (0, float("nan")))]
+)
+def test_the_function_checks_its_arguments(name, value):
+    save_photos("in/x/a.jpg", "in/y/b.jpg")
+    with pytest.raises(DataError, match=f"^{name}="):
+        pack("p", "in", ClassForm(), **{name: value})
 
 
 @pytest.mark.parametrize(
@@ -204,19 +246,6 @@ def test_deep_pixels_are_scaled_by_one_rule_that_the_manifest_keeps(cli, dtype, 
     assert decode_with_mxnet(read_with_mxnet("p_val.rec")[0][1]).max() == 255
 
 
-@pytest.mark.parametrize(
-    ("start", "step", "remedy"), [(1700000000, 7, "subtract 1700000000 from"), (1e-50, 1e-50, "a smaller unit")]
-)
-def test_real_targets_that_float32_would_blur_are_refused(cli, refusal, start, step, remedy):
-    save_photos(*(f"in/{n}.jpg" for n in range(4)))
-    Path("t.csv").write_text("file,time\n" + "".join(f"in/{n}.jpg,{start + n * step}\n" for n in range(4)))
-    message = refusal("im2rec", "set", "t.csv", "--task", "regression")
-    assert "t.csv: float32" in message and "would blur time" in message and remedy in message
-    Path("t.csv").write_text("file,time\n" + "".join(f"in/{n}.jpg,{1700000000 + n * 86400}\n" for n in range(4)))
-    cli("im2rec", "set", "t.csv", "--task", "regression", "-j", 1)
-
-
-def test_so_are_those_of_a_list_in_mxnets_form(refusal):
-    save_photos("in/0.jpg", "in/1.jpg")
-    Path("set.lst").write_text("0\t4807112.01\t0.jpg\n1\t4807112.02\t1.jpg\n")
-    assert "set.lst: a record's float32 would blur label 1" in refusal("im2rec", "set", "in")
+def test_the_manual_names_every_packing_option():
+    flags = set(re.findall(r"--([a-z-]+)", (ROOT / "docs/data.md").read_text()))
+    assert {name.replace("_", "-") for name in PackOptions.model_fields} <= flags

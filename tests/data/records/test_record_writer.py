@@ -26,6 +26,12 @@ def test_any_number_of_processes_writes_the_same_parts_which_read_as_one(cli):
     files = [{path.name: path.read_bytes() for path in Path(folder).iterdir()} for folder in "13"]
     assert files[0] == files[1] and "p_train.3.rec" in files[0]
     assert len(open_dataset("1/p").split("train")) == 80
+
+
+def test_repacking_in_one_file_removes_the_earlier_parts(cli):
+    write_shapes(Path("in"), [40, 40], seed=0)
+    cli("im2rec", "1/p", "in", "-j", 1, "--part-size", 0.02)
+    assert Path("1/p_train.3.rec").exists()
     cli("im2rec", "1/p", "in")
     assert sorted(os.listdir("1")) == ["p.json", "p_train.idx", "p_train.names", "p_train.rec"]
 
@@ -72,7 +78,7 @@ def test_sigterm_is_not_lost_when_it_comes_during_a_fork():
     program = """
 import os, signal, time
 from pathlib import Path
-from resattn.data.record_writer import sole_writer
+from resattn.data.records.record_writer import sole_writer
 os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))
 with sole_writer(Path("p")):
     os.fork() or os._exit(0)

@@ -55,10 +55,19 @@ def test_a_changed_label_relabels_and_drop_drops(pets, capsys, text):
     assert before == {path: path.read_bytes() for path in Path("pets").rglob("*.*")}
 
 
-def test_later_files_win_and_a_missing_image_is_named(pets, capsys):
-    first = "file,label\ncat/a.png,dog\ndog/c.png,drop\ncat/=e\u0301.png,dog\ngone.png,cat"
-    found = packed("pets", first, "file,label\ncat/a.png,007\ndog/c.png,cat")
-    assert found == without(AS_FOUND, "dog/c.png") | {"cat/a.png": "007", "cat/=é.png": "dog"}
+def test_a_later_file_wins_but_brings_back_no_dropped_image(pets):
+    found = packed(
+        "pets", "file,label\ncat/a.png,dog\ndog/c.png,drop\ncat/b.png,dog", "file,label\ncat/a.png,007\ndog/c.png,cat"
+    )
+    assert found == without(AS_FOUND, "dog/c.png") | {"cat/a.png": "007", "cat/b.png": "dog"}
+
+
+def test_a_names_accents_may_stand_apart_from_their_letters(pets):
+    assert packed("pets", "file,label\ncat/=e\u0301.png,dog") == AS_FOUND | {"cat/=é.png": "dog"}
+
+
+def test_a_missing_image_is_named(pets, capsys):
+    assert packed("pets", "file,label\ncat/a.png,dog\ngone.png,cat") == AS_FOUND | {"cat/a.png": "dog"}
     assert "1 file not in the source (gone.png)" in capsys.readouterr().err
 
 
@@ -84,9 +93,16 @@ def test_numbers_are_replaced_and_one_that_was_only_rounded_is_kept():
     text = "file;label\na.png;1,23457|1.23E+06\nb.png;2,5|1234570\nc.png;-3|2e3\nd.png;drop"
     expected = {"a.png": [np.float32(1.2345678), 1234567], "b.png": [2.5, 1234567], "c.png": [-3, 2000]}
     assert packed("t.csv", text, task="regression") == expected
-    for label, cause in {"1": "has 1 number, and the set has 2", "1|x": "has 'x' for y", "1,250|1": "is that"}.items():
-        with pytest.raises(resattn.DataError, match=f"fixes0.csv: line 2 .*{cause}"):
-            packed("t.csv", f"file;label\na.png;{label}", task="regression")
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"), [("1", "has 1 number, and the set has 2"), ("1|x", "has 'x' for y"), ("1,250|1", "is that")]
+)
+def test_unclear_numbers_are_refused(label, cause):
+    save_photos("a.png", "b.png")
+    Path("t.csv").write_text("file,x,y\na.png,1.2345678,1234567\nb.png,3,5")
+    with pytest.raises(resattn.DataError, match=f"fixes0.csv: line 2 .*{cause}"):
+        packed("t.csv", f"file;label\na.png;{label}", task="regression")
 
 
 @pytest.mark.parametrize(

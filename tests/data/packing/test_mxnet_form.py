@@ -35,13 +35,19 @@ def test_mxnets_form_refuses_wrong_labels_and_gives_the_right_command(cli, refus
     assert [label for label, _ in read_with_mxnet("set_val.rec")] == [0, 2]
 
 
-def test_mxnets_form_warns_of_what_may_be_wrong(cli):
+def test_listing_warns_of_the_folders_and_images_that_it_leaves_out(cli):
     save_photos("val/ant/d.jpg", "val/cow/e.jpg", "val/cow/f.webp")
     Path("val/bee").mkdir()
     errors = cli("im2rec", "set_val", "val", "--list", "--recursive").err
     assert "shifts the labels against a list that has them (bee)" in errors and "(cow/f.webp)" in errors
-    errors = cli("im2rec", "out/", "val/ant", "--no-shuffle", "-j", 1).err
-    assert "every label is 0" in errors and "out/.lst and its .rec are hidden" in errors
+
+
+@pytest.mark.parametrize(
+    ("prefix", "warning"), [("p", "every label is 0"), ("out/", "out/.lst and its .rec are hidden")]
+)
+def test_a_list_that_can_hardly_be_meant_is_warned_of(cli, prefix, warning):
+    save_photos("val/ant/d.jpg")
+    assert warning in cli("im2rec", prefix, "val/ant", "--no-shuffle", "-j", 1).err
 
 
 def test_passing_through_keeps_the_bytes_and_names_what_training_will_see_otherwise(cli):
@@ -95,3 +101,9 @@ def test_mxnets_encodings_give_the_same_records_within_rounding(cli, original_im
     ):
         assert np.array_equal(label, their_label) and image[:2] == theirs[:2]
         assert np.abs(decode_with_mxnet(image).astype(int) - decode_with_mxnet(theirs)).mean() < 3
+
+
+def test_labels_that_float32_would_blur_are_refused(refusal):
+    save_photos("in/0.jpg", "in/1.jpg")
+    Path("set.lst").write_text("0\t4807112.01\t0.jpg\n1\t4807112.02\t1.jpg\n")
+    assert "set.lst: a record's float32 would blur label 1" in refusal("im2rec", "set", "in")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -59,30 +60,51 @@ def test_a_set_that_is_replaced_while_it_is_opened_is_refused(monkeypatch):
         open_dataset("x")
 
 
-def test_the_digest_sees_one_pixel_follows_a_copy_and_is_remembered(monkeypatch):
-    def digest(prefix):
-        return open_dataset(prefix).split("train").digest()
+def digest(prefix):
+    return open_dataset(prefix).split("train").digest()
 
+
+@pytest.fixture
+def first_digest(monkeypatch):
+    """Of the set x, which has a copy y. The cache of digests is empty before it."""
     monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("cache"))
     monkeypatch.setattr(open_file, "_CLOCK_TICK", -1)
     write_numbered("x_train.rec", range(200))
     for ending in "rec", "idx":
         shutil.copy(f"x_train.{ending}", f"y_train.{ending}")
-    first = digest("x")
+    return digest("x")
+
+
+def test_a_copy_has_the_same_digest(first_digest):
+    assert digest("y") == first_digest
+
+
+def test_each_subset_has_a_digest_of_its_own(first_digest):
+    assert len({first_digest, *(split.digest() for split in open_dataset("x").for_training())}) == 3
+
+
+def test_the_digest_is_remembered(first_digest):
     (entry,) = Path("cache/resattn/digests").iterdir()
-    assert entry.read_text() == hashlib.sha256(Path("x_train.rec").read_bytes()).hexdigest() and digest("y") == first
-    assert len({first, *(split.digest() for split in open_dataset("x").for_training())}) == 3
+    assert entry.read_text() == hashlib.sha256(Path("x_train.rec").read_bytes()).hexdigest()
     entry.write_text("0" * 64)
-    assert digest("x") != first
+    assert digest("x") != first_digest
+
+
+def test_the_digest_sees_one_pixel_that_the_fingerprint_misses(first_digest):
+    digest("y")  # so that the cache has it
     status = os.stat("y_train.rec")
+    time.sleep(0.02)  # past a tick of the file system's clock
     with open("y_train.rec", "r+b") as file:
         file.seek(open_dataset("y").split("train").files[0].offsets[2] - 4)
         file.write(b"\x09")
     os.utime("y_train.rec", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert open_dataset("y").split("train").fingerprint() == open_dataset("x").split("train").fingerprint()
-    assert digest("y") != first
+    assert digest("y") != first_digest
+
+
+def test_the_digest_needs_no_cache(first_digest, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("x_train.idx"))  # in which no folder can be made
-    assert digest("x") == first
+    assert digest("x") == first_digest
 
 
 def test_fingerprints_are_those_that_stored_checkpoints_hold():
