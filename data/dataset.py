@@ -20,12 +20,12 @@ from resattn.data.splits.drawing import hold_out
 from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
-from resattn.data.targets.classes import ClassForm
 from resattn.data.targets.form import TargetForm
+from resattn.data.targets.registry import FORMS
 
 HELD_OUT = "held-out"  # in place of a split's name, for the images that are drawn from `train`
 HELD_OUT_FRACTION = 0.1
-ONLY_CLASSES = (ClassForm(),)
+ALL_FORMS = tuple(FORMS.values())
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Dataset:
         return self.splits[name]
 
 
-def open_dataset(name: str | Path, forms: Sequence[TargetForm] = ONLY_CLASSES, task: str = "") -> Dataset:
+def open_dataset(name: str | Path, forms: Sequence[TargetForm] = ALL_FORMS, task: str = "") -> Dataset:
     """The kind of target is the manifest's, or else `task`, or else the first of `forms` that knows the labels."""
     prefix, manifest, paths = find_records(name)
     files = {split: [RecordFile(path, len(parts) > 1) for path in parts] for split, parts in paths.items()}

@@ -13,7 +13,7 @@ from PIL import Image
 from resattn.base.errors import DataError
 from resattn.base.progress import progress
 from resattn.data.conversion import looks_different_in_dali
-from resattn.data.dataset import ONLY_CLASSES, choose_form, open_dataset
+from resattn.data.dataset import ALL_FORMS, choose_form, open_dataset
 from resattn.data.images import as_viewed, open_image
 from resattn.data.records.manifest import Manifest
 from resattn.data.records.record_files import find_records
@@ -104,7 +104,7 @@ class Findings:
         return {name: self.form.summary(split.labels, self.names) for name, split in self.splits.items() if split}
 
 
-def inspect_records(name: str, forms: Sequence[TargetForm] = ONLY_CLASSES, task: str = "") -> Findings:
+def inspect_records(name: str, task: str = "") -> Findings:
     prefix, manifest, paths = find_records(name)
     faults: list[str] = []
     files: dict[str, list[RecordFile]] = defaultdict(list)
@@ -115,7 +115,7 @@ def inspect_records(name: str, forms: Sequence[TargetForm] = ONLY_CLASSES, task:
                 files[split].append(file)
     if not files or (not manifest and "train" in paths and "train" not in files):
         raise DataError(faults[0])
-    findings = Findings(manifest, *choose_form(prefix, manifest, files, forms, task), faults)
+    findings = Findings(manifest, *choose_form(prefix, manifest, files, ALL_FORMS, task), faults)
     for split, opened in files.items():
         is_valid = np.concatenate([_inspect_file(file, split, findings) for file in opened])
         grouped = bool(manifest and manifest.splits[split].grouped)
@@ -124,7 +124,7 @@ def inspect_records(name: str, forms: Sequence[TargetForm] = ONLY_CLASSES, task:
             findings.splits[split] = whole.subset(np.flatnonzero(is_valid))
     if not faults:
         with _collecting_errors(faults):
-            open_dataset(name, forms, task)
+            open_dataset(name, task=task)
     return findings
 
 

@@ -12,7 +12,6 @@ from resattn.config.settings import Settings
 from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import Augmentation
-from resattn.data.targets.registry import FORMS
 from resattn.data.transform import EvalTransform
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
@@ -49,7 +48,7 @@ __all__ = [
 
 def open_records(prefix: str | Path, task: str = "") -> Dataset:
     """A packed set. `task` names the kind of target where neither a manifest nor the labels show it."""
-    return open_dataset(prefix, list(FORMS.values()), task).with_channel_order()
+    return open_dataset(prefix, task=task).with_channel_order()
 
 
 def fit(task: Task, settings: Settings, cluster: Cluster) -> Result:

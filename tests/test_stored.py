@@ -10,7 +10,6 @@ import yaml
 from support import ROOT, records
 
 from resattn.data.dataset import open_dataset
-from resattn.data.targets.registry import FORMS
 
 
 def test_a_run_stored_in_format_1_resumes_and_evaluates(cli):
@@ -44,7 +43,7 @@ def test_a_study_of_format_1s_options_goes_on(cli):
 
 def test_format_2_with_real_numbers_groups_and_a_graph_evaluates_and_trains_on(cli):
     shutil.copytree(ROOT / "tests/stored/format-2", ".", symlinks=True, dirs_exist_ok=True)
-    validation = open_dataset("heights", list(FORMS.values())).split("val")
+    validation = open_dataset("heights").split("val")
     assert (validation.name(0), len(set(validation.groups))) == ("in/8.png", 2)
     logged = records("run")[-1]["val_mae"]
     assert json.loads(cli("evaluate", "run", "--json").out)["mae"] == pytest.approx(logged, rel=1e-4)

@@ -32,7 +32,7 @@ def main(argv: list[str]) -> int:
     if args.rebuild_index:
         for path in (path for parts in find_records(args.prefix)[2].values() for path in parts):
             print(_printable(f"Indexed {rebuild_index(path)} records in {path.with_suffix('.idx')}"))
-    findings = inspect_records(args.prefix, list(FORMS.values()), args.task)
+    findings = inspect_records(args.prefix, task=args.task)
     if not any(findings.splits.values()):
         raise DataError(findings.faults[0])
     print(_table(findings), "", _sizes(findings), sep="\n")

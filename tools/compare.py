@@ -36,7 +36,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--responses", action="store_true", help="also measure each stage's mean absolute response")
     parser.add_argument("--data", metavar="PATH", help="the images for --split and --responses [each run's own]")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    parser.add_argument("--table", type=Path, metavar="FILE", help="also write the table, as .csv, .md or .tex")
+    parser.add_argument(
+        "--table", type=Path, metavar="FILE", help="also write the table, as .md, .tex or unrounded .csv"
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path("compare.png"), help="a .png or .svg [%(default)s]")
     args = parser.parse_args(argv)
     if args.data and not (args.responses or args.split):

@@ -3,7 +3,8 @@
 You need none of this to add a net or a layer: whatever has no fused operator runs in MXNet. The idea is that of
 `torch.compile`. `fuse(net)` traces the net into a graph, replaces runs of nodes such as convolution, BatchNorm, add
 and ReLU by one C++ operator each, and keeps the feature maps channels-last (NHWC) between them. The parameters stay
-the net's own, so checkpoints are the same either way.
+the net's own, so checkpoints are the same either way. They do not call oneDNN, which on AVX2 was slower for every
+shape of Attention-56's convolutions.
 
 To read it, follow one operator, the attention gate (1 + sigmoid(mask)) * trunk:
 

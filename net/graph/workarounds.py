@@ -15,7 +15,8 @@ from resattn.net.graph.nodes import Graph, Node, Port
 Shape = tuple[int, ...]
 _WIDEST_BLOCK = 16  # channels, in oneDNN's layouts
 _RESIZE = "_contrib_BilinearResize2D"
-# InstanceNorm has no float16 kernel. The others square or sum in float16, even with MXNET_SAFE_ACCUMULATION=1.
+# By MXNet's source, InstanceNorm has no float16 kernel, and the others square or sum in float16,
+# even with MXNET_SAFE_ACCUMULATION=1.
 _NEED_FLOAT32 = (
     *("InstanceNorm", "GroupNorm", "LayerNorm", "L2Normalization"),
     *("moments", "mean", "sum", "nansum", "batch_dot"),

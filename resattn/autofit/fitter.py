@@ -18,7 +18,6 @@ from resattn.config.parsing import configure
 from resattn.config.train_config import Config
 from resattn.data.inspection import inspect_records
 from resattn.data.packing.pack import pack
-from resattn.data.targets.registry import FORMS
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.startup import open_cluster
 from resattn.training.run_data import open_data
@@ -63,7 +62,7 @@ def _fit(request: FitRequest, given: dict[str, Any], config: Config, cluster: Cl
 
 
 def _check(config: Config) -> None:
-    findings = inspect_records(config.data, list(FORMS.values()), "" if config.task == "auto" else config.task)
+    findings = inspect_records(config.data, task="" if config.task == "auto" else config.task)
     if findings.faults:
         raise DataError(f"{findings.faults[0]}; `resattn check` lists all faults")
     say("Checked: every image decodes")

@@ -1,5 +1,5 @@
 # The published Attention-56 recipe, for 8 GPUs. It aims at the 96.50% (one run, its best epoch) of
-# github.com/haoxintong/ResidualAttentionNetwork-Gluon. We have not run it to the end.
+# github.com/haoxintong/ResidualAttentionNetwork-Gluon. We have run it only in PyTorch, from its export.
 # For another number of GPUs, add --base-batch 1024.
 data: data/cifar10
 num_layers: 56

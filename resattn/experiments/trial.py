@@ -19,7 +19,6 @@ from resattn.config.yaml_file import read_pairs
 from resattn.data.dataset import Dataset, open_dataset
 from resattn.data.records.record_files import find_records
 from resattn.data.splits.held_out_file import held_out_file
-from resattn.data.targets.registry import FORMS
 from resattn.launch.leftovers import end_with_parent
 from resattn.loop.run_code import INSTALLED_SCRIPT, RunCode, digest_of_graph
 from resattn.model.checkpoint import find_checkpoint, list_checkpoints, peek_json, read_checkpoint
@@ -56,7 +55,7 @@ def _with_earlier_tenth(config: Config, study: Path) -> Config:
         has_same_history = all(options.get(name, "") == getattr(config, name) for name in ("init_from", "teacher"))
         if not options or "validate_on" in options or not has_same_history:
             continue
-        dataset = open_dataset(config.data, list(FORMS.values()), config.task.replace("auto", ""))
+        dataset = open_dataset(config.data, task=config.task.replace("auto", ""))
         own = as_trained(dataset, read_checkpoint(last))
         if own and own.held_out is not None:
             path = (study / f"held-out-{last.parent.parent.name}.txt").absolute()

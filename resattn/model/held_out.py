@@ -13,7 +13,6 @@ from resattn.data.dataset import HELD_OUT, HELD_OUT_FRACTION, Dataset, open_data
 from resattn.data.split import Split
 from resattn.data.splits.drawing import hold_out_by_position
 from resattn.data.splits.seen import SeenImages
-from resattn.data.targets.registry import FORMS
 from resattn.model.checkpoint import Checkpoint, find_checkpoint, pack_arrays, read_checkpoint, unpack_arrays
 
 # As a checkpoint's `identity` names the splits' fingerprints.
@@ -40,7 +39,7 @@ def _listed_or_traced(checkpoint: Checkpoint, nearby: Sequence[Dataset], depth: 
     info, seen = checkpoint.info, SeenImages(is_complete=False)
     candidates = list(nearby)
     with suppress(DataError, OSError, KeyError):
-        candidates.append(open_dataset(info["data"], list(FORMS.values())))
+        candidates.append(open_dataset(info["data"]))
     if dataset := next(filter(None, (as_trained(each, checkpoint) for each in candidates)), None):
         seen = SeenImages.of(dataset.for_training()[0])
     if parent := info["options"].get("init_from"):

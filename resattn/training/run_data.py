@@ -19,7 +19,6 @@ from resattn.data.splits.hashes import hashes_of
 from resattn.data.splits.held_out_file import read_held_out
 from resattn.data.splits.related import Images
 from resattn.data.splits.seen import SeenImages
-from resattn.data.targets.registry import FORMS
 from resattn.data.unlabelled import pack_unlabelled
 from resattn.distributed.cluster import Cluster
 from resattn.distributed.hashing import hashed
@@ -33,7 +32,7 @@ from resattn.training.origin import is_weights_file
 def open_data(config: Config, cluster: Cluster | None = None) -> Dataset:
     """Only rank 0 reads checkpoints, so `seen_before` is empty on the others."""
     cluster = cluster or Cluster(mx.cpu())
-    dataset = open_dataset(config.data, list(FORMS.values()), "" if config.task == "auto" else config.task)
+    dataset = open_dataset(config.data, task="" if config.task == "auto" else config.task)
     train = hashed(dataset.split("train"), cluster, TRAINING_DATA)
     dataset = replace(dataset, splits=dataset.splits | {"train": train}, validate_on=config.validate_on)
     if config.teacher:

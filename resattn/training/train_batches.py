@@ -82,9 +82,8 @@ def build_train_batches(
     config: Config, loader: DaliLoader, dataset: Dataset, objective: Criterion, augmentation: Augmentation, mixup: Mixup
 ) -> TrainBatches:
     if config.batch_size > (images := dataset.images_per_epoch // loader.size):
-        raise EngineError(
-            f"--batch-size {config.batch_size} is more than a worker's share of {config.data}, {images} images"
-        )
+        share = f"a worker's share of {config.data}, {images} images"
+        raise EngineError(f"--batch-size {config.batch_size} is more than {share}; give a smaller one")
     split, classes = dataset.for_training()[0], len(objective.names)
     if config.label_noise:
         split = with_label_noise(split, classes, config.label_noise, config.seed)

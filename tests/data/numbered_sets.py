@@ -6,10 +6,8 @@ from support import encoded, write_records
 
 from resattn.data.loader import DaliLoader
 from resattn.data.pipeline import EvalTransform
-from resattn.data.targets.registry import FORMS
 
 LOADER = DaliLoader(EvalTransform((4, 4), (0, 0, 0), (1, 1, 1)), 4, mx.cpu(), threads=1)
-ALL_FORMS = list(FORMS.values())
 
 
 def flat(value, format="BMP"):

@@ -18,7 +18,6 @@ from support import ROOT, records, write_shapes
 
 import resattn
 from resattn.data.dataset import open_dataset
-from resattn.data.targets.registry import FORMS
 from resattn.library import Batch, Cluster, EngineError, Metric, Settings, Task, fit
 
 NET = """
@@ -98,7 +97,7 @@ def test_tune_goes_on_only_with_the_same_net_and_images(cli, refusal, kind):
 
 def change_an_image_that_the_fingerprint_misses():
     def fingerprint():
-        return open_dataset("set", list(FORMS.values())).split("train").fingerprint()
+        return open_dataset("set").split("train").fingerprint()
 
     before = fingerprint()
     for path in sorted(Path("images/train/0").iterdir()):

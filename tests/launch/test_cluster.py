@@ -1,4 +1,4 @@
-"""Real ssh and real Slurm: `make test-cluster`, as root, with openssh-server, nftables, slurm-wlm and munge."""
+"""Real ssh and real Slurm: `make test-cluster`, as root, with openssh-server, iproute2, nftables, slurm-wlm and munge."""
 
 import getpass
 import json

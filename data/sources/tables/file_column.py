@@ -68,6 +68,9 @@ def file_columns(sheet: Sheet, headings: list[str], body: list[Line], hits: Hits
         return [at for at in dict.fromkeys(found.values()) if at is not None]
 
     ranks = {at: _rank_as_files(headings[at], hits[at].values()) for at in sorted(hits) if at < len(headings)}
+    if not ranks:
+        cause = f"the images are named in column {min(hits) + 1}, and the header ends at column {len(headings)}"
+        raise DataError(f"{sheet.path}: {cause}; give every column a heading")
     candidates = [at for at in ranks if ranks[at] == max(ranks.values())]
 
     def preference(at: int) -> tuple[bool, int]:

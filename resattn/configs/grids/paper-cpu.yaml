@@ -1,4 +1,4 @@
-# The paper's comparisons in miniature, for one CPU core. docs/attention.md has what this file gave.
+# The paper's comparisons in miniature, for one CPU core. docs/attention.md has its conclusions.
 # To scale it up, add --steps 5000, and perhaps --input-size 32. The other variants' lengths follow.
 data: data/cifar10
 validate_on: test  # as the paper reports; nothing is chosen by it

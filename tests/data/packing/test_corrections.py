@@ -9,7 +9,6 @@ from support import TINY, save_photos, write_shapes
 
 import resattn
 from resattn.data.dataset import open_dataset
-from resattn.data.targets.registry import FORMS
 from resattn.plots.tables import as_csv
 
 HEADER = "file,split,findings,label,prediction,loss,copy_of"
@@ -28,7 +27,7 @@ def packed(source, *texts, **options):
     for path, text in zip(paths, texts, strict=True):
         path.write_bytes(text.encode("utf-8-sig"))
     resattn.pack("set", source, corrections=paths, num_thread=1, **options)
-    dataset = open_dataset("set", list(FORMS.values()))
+    dataset = open_dataset("set")
     return {
         split.name(at): label.tolist() if label.ndim else dataset.classes[label]
         for split in dataset.splits.values()

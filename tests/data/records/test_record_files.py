@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numbered_sets import ALL_FORMS, LOADER, flat, numbered, seen, write_with_mxnet
+from numbered_sets import LOADER, flat, numbered, seen, write_with_mxnet
 from support import write_records
 
 from resattn.base.errors import DataError
@@ -68,7 +68,7 @@ def test_insightfaces_ranges_are_no_images(cli, as_face2rec):
     write_with_mxnet("train", [items[key] for key in keys], keys)
     report = " ".join(cli("check", "train", "--rebuild-index").out.split())
     assert "class train 0 10 1 10 2 10 all 30" in report and "Faults: none" in report
-    dataset = open_dataset("train", ALL_FORMS)
+    dataset = open_dataset("train")
     assert seen(LOADER.validation(dataset.split("train"))) == [(n, n // 10) for n in range(30)]
     assert [len(split) for split in dataset.for_training()] == [27, 3]
 
@@ -107,10 +107,10 @@ def test_rows_of_labels_come_through_both_feeds_and_check(cli, task, rows):
     write_with_mxnet("x", [(row, flat(n)) for n, row in enumerate(rows)])
     write_with_mxnet("y", [(row, flat(n, "GIF" if n == 2 else "BMP")) for n, row in enumerate(rows)])
     given = task if len(rows[0]) == 1 else ""  # a lone label is a class, unless the user says otherwise
-    dataset = open_dataset("x", ALL_FORMS, given)
+    dataset = open_dataset("x", task=given)
     split = dataset.split("train")
     assert dataset.form.task == task and split.labels.dtype == np.float32 and split.labels.tolist() == rows
-    for each in split, open_dataset("y", ALL_FORMS, given).split("train"):
+    for each in split, open_dataset("y", task=given).split("train"):
         assert seen(LOADER.validation(each)) == list(enumerate(rows))
         assert sorted(seen(LOADER.training(each, Augmentation(), 0))) == list(enumerate(rows))
     assert cli("check", "x", "--task", task).out.startswith(dataset.form.noun)

@@ -27,6 +27,11 @@ def test_a_table_of_labels_is_not_taken_for_class_names(pack, name, header, line
     assert packed() == {"train": 9}
 
 
+def test_a_header_that_ends_before_the_column_of_files_is_refused(refusal):
+    table("in/labels.csv", "label", "{c},{s}.png", images("in/images", "p{n}.png", 6))
+    assert "labels.csv: the images are named in column 2" in refusal("im2rec", "p", "in")
+
+
 def test_a_table_of_labels_is_not_passed_over_for_folders(pack, refusal):
     table("in/labels.csv", "label,image", "{c},p{n}", images("in/a", "p{n}.png", 6) + images("in/b", "p{n}.png", 6, 6))
     assert "choose with --label-column" in refusal("im2rec", "p", "in")
