@@ -16,7 +16,7 @@ FLAG = r"(?<![\w-])--[a-z][a-z0-9-]*"
 FLAGS_OF_OTHER_PROGRAMS = {
     "--heat-maps",  # the exported script
     *("--no-deps", "--system-site-packages", "--shm-size"),  # pip, venv and Docker
-    *("--nodes", "--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "--exclusive"),  # Slurm
+    *("--nodes", "--gres"),  # Slurm
     "--nproc-per-node",  # torchrun
     "--rounds",  # python -m benchmarks
 }
@@ -30,8 +30,7 @@ SOURCE_FOLDERS = (
     "resattn",
     "tests",
     "tools",
-    "data/sources",
-    "data/splits",
+    *(f"data/{name}" for name in ("packing", "records", "sources", "splits", "targets")),
 )
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -85,7 +84,7 @@ def test_paths_in_the_repository_exist(page):
     files = re.findall(r"(?<![\w/.-])(?:[\w.-]+/)+[a-z_][\w-]*\.(?:py|h|cc|md|sh|sbatch)\b", text)
     others = re.findall(rf"(?<![\w/.-])(?:{'|'.join(SOURCE_FOLDERS)})/(?:[\w./-]*[\w/])?", text)
     modules = [f"{name.replace('.', '/')}.py" for name in re.findall(r"-m (resattn\.[\w.]+)", text)]
-    written = {"twin/train.py", "received/code/script/my_train.py"}  # by an export, and by a run
+    written = {"twin/train.py"}  # by an export
     assert not [path for path in {*files, *others, *modules} - written if not (ROOT / path).exists()]
 
 
