@@ -68,6 +68,11 @@ def test_a_folder_says_what_it_holds_and_is_short(folder):
     assert len(list(folder.glob("[!_]*.py"))) <= 20
 
 
+@pytest.mark.parametrize("name", ["data", "launch", "net", "tools", "train_cifar.py"])
+def test_the_package_links_to_the_top_level_and_holds_no_copy(name):
+    assert (PACKAGE / name).readlink() == Path("..", name)
+
+
 def test_only_data_imports_dali():
     assert {module[0] for module in importers_of("nvidia")} == {"data"}
 
