@@ -65,9 +65,9 @@ def main(argv: list[str]) -> None:
         return
     print(printable(f"{model.path} on {result.subject}\n"))
     print(*map(printable, result.closing.lines), sep="\n")
-    print(result.note or "Held out: the model has seen none of these images.", end="\n\n")
     if result.heading:
-        print(result.heading)
+        print(f"\n{result.heading}")
+    print(result.note or "Held out: the model has seen none of these images.", end="\n\n")
     print(*(f"{name:10}{figure}" for name, figure in result.figures().items()), "", sep="\n")
     shown = result.short_table()
     print(as_text(list(table[0]), [list(row.values()) for row in shown]))

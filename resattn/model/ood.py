@@ -66,7 +66,7 @@ class Detector:
     margin_weight: float
     threshold: float
     fraction: float  # of new images like the training images, it flags about so many
-    images: int  # held-out ones, which set the threshold
+    images: int  # held-out or out-of-fold ones, which set the threshold
 
     @staticmethod
     def of(
@@ -90,7 +90,7 @@ class Detector:
         return scores - self.margin_weight * top_two_gap(logits) if self.margin_weight else scores
 
     def __str__(self) -> str:
-        return f"flags about {100 * self.fraction:g}% of images like the {self.images} held-out ones that set it"
+        return f"flags about {100 * self.fraction:g}% of images like the {self.images} that set it"
 
 
 def fewest_held_out(fraction: float) -> int:

@@ -81,7 +81,7 @@ def test_the_threshold_comes_only_from_images_that_the_net_never_saw(cli, plain_
     shutil.copytree(new_images / "stripes", "mixed/stripes")
     for file in (shapes.parent / "images/train/0").iterdir():
         shutil.copy(file, f"mixed/0/seen-{file.name}")
-    assert "like the 210 held-out ones" in cli("threshold", "run", "--data", "mixed").out
+    assert "like the 210 that set it" in cli("threshold", "run", "--data", "mixed").out
     assert resattn.load("run").unknown(new_images / "new").sum() == 7
 
 

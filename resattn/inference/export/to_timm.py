@@ -6,6 +6,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import HybridBlock
+from scipy.special import expit, softmax
 
 from resattn.base.errors import EngineError
 from resattn.inference.export.folders import (
@@ -89,6 +90,10 @@ def _timm_architecture(architecture: Architecture) -> str:
 def _fold_outputs(arrays: dict[str, np.ndarray], head: str, objective: Objective) -> None:
     """The head then gives logits that are divided by the temperature, or a regression's values in their own units."""
     scale = np.reshape(objective.unit / objective.temperature, -1)
+    logits = np.random.default_rng(0).normal(size=(4, objective.outputs))
+    folded, predicted = logits * scale + objective.offset, objective.predict(logits)
+    if not any(np.allclose(each, predicted) for each in (folded, expit(folded), softmax(folded, axis=1))):
+        raise EngineError(f"timm's net has no place for the activation of {objective.name}; export ONNX instead")
     arrays[f"{head}.weight"] = (arrays[f"{head}.weight"] * scale[:, None]).astype(np.float32)
     arrays[f"{head}.bias"] = (arrays[f"{head}.bias"] * scale + objective.offset).astype(np.float32)
 

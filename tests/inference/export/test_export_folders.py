@@ -64,6 +64,13 @@ def random_model(name, model, objective=CLASSES, transform=SMALL, storage=None, 
     return resattn.load(f"{name}-run")
 
 
+def test_timm_refuses_an_activation_that_its_head_cannot_hold(monkeypatch):
+    model = random_model("run", "resnet18_v1b", NUMBERS, fit_norms=False)
+    monkeypatch.setattr(Regression, "predict", lambda _, logits: np.exp(logits))
+    with pytest.raises(resattn.EngineError, match="no place for the activation of numbers"):
+        model.export("folder", "timm")
+
+
 @pytest.fixture(scope="module")
 def trained(shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("folders")
