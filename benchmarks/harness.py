@@ -61,8 +61,10 @@ class Bench:
         return subprocess.Popen(pinned, cwd=self.folder, env=env, text=True, stdout=subprocess.PIPE)
 
     def run(self, *command: Any, cores: Sequence[int] = CORES[-1:]) -> Finished:
-        began = time.perf_counter()
-        return finish(self.start(*command, cores=cores), began)
+        peak, began = self.new_run().with_suffix(".peak"), time.perf_counter()
+        measured = sys.executable, "-S", ROOT / "benchmarks/programs/peak_memory.py", peak, *command
+        output, cpu_seconds = finish(self.start(*measured, cores=cores))
+        return Finished(output, time.perf_counter() - began, cpu_seconds, int(peak.read_text()) / 1024)
 
     def throughput(
         self, *command: Any, batch: int, first: int, last: int, cores: Sequence[int] = CORES[-1:]
@@ -135,13 +137,14 @@ class Bench:
         return {name: np.array([each[at] for each in rounds]) for at, name in enumerate(contenders)}
 
 
-def finish(process: "subprocess.Popen[str]", began: float = 0.0) -> Finished:
+def finish(process: "subprocess.Popen[str]") -> tuple[str, float]:
+    """Its output and its CPU-seconds."""
     assert process.stdout
     output = process.stdout.read()
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         sys.exit(f"{process.args!r} failed:\n{output}")
-    return Finished(output, time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return output, usage.ru_utime + usage.ru_stime
 
 
 def cpu_clock(pid: int) -> float:

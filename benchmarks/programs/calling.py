@@ -1,5 +1,6 @@
 """python -m benchmarks.programs.calling SETUP CALL: the CPU-seconds of a Python statement, once resattn is imported."""
 
+import io
 import json
 import sys
 import time
@@ -10,7 +11,7 @@ import resattn
 
 def main(setup: str, call: str) -> None:
     names = {"resattn": resattn}
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(io.StringIO()):
         exec(setup, names)
         began = time.process_time()
         exec(call, names)
