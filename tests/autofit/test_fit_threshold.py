@@ -26,18 +26,18 @@ def fit(cli, plain_run):
 
 @pytest.mark.learns
 def test_a_probes_threshold_is_set_out_of_fold(fit, new_images):
-    assert "20% of images like the 360 held-out" in fit("probe", "--unknown-fraction", 0.2)
+    assert "20% of images like the 360 that set it" in fit("probe", "--unknown-fraction", 0.2)
     probe = resattn.load("probe")
     assert 0.1 < probe.unknown(new_images / "new").mean() < 0.3 and probe.unknown(new_images / "stripes").all()
 
 
 def test_after_fine_tuning_it_is_set_on_the_validation_images(fit, monkeypatch):
     monkeypatch.setattr("resattn.autofit.fine_tuning.FineTuning._pays", lambda *_: True)
-    assert " 5% of images like the 24 held-out" in fit("tuned", "--epochs", 1, "--lr", 0.001)
+    assert " 5% of images like the 24 that set it" in fit("tuned", "--epochs", 1, "--lr", 0.001)
 
 
 def test_it_is_not_set_on_images_that_the_first_weights_were_trained_on(fit, shapes):
-    assert "like the 31 held-out" in fit("seen", source=shapes)
+    assert "like the 31 that set it" in fit("seen", source=shapes)
 
 
 def test_too_few_images_or_a_fraction_of_zero_leave_no_threshold(fit):

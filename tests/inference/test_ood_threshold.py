@@ -43,7 +43,7 @@ def test_any_run_gets_a_threshold_and_every_way_to_predict_agrees(cli, plain_run
     before = {path: path.read_bytes() for path in plain_run(kind).rglob("*") if path.is_file()}
     files = [*sorted((new_images / "stripes").iterdir()), *sorted((new_images / "new").rglob("*.png"))]
     plain = resattn.load("run").predict(files)
-    assert "20% of images like the 31 held-out" in cli("threshold", "run", "--unknown-fraction", 0.2).out
+    assert "20% of images like the 31 that set it" in cli("threshold", "run", "--unknown-fraction", 0.2).out
     assert all(path.read_bytes() == content for path, content in before.items())
     (added,) = (path for path in Path("run").rglob("*") if path.is_file() and path not in before)
     assert added.parent == Path("run")
@@ -109,7 +109,7 @@ def test_a_run_whose_records_have_moved_is_told_where_they_are(cli, shapes):
     Path("here").rename("there")
     printed = cli("threshold", "run", "--data", shapes.parent / "images", status=2)
     assert "name its records with --data" in printed.err
-    assert "31 held-out" in cli("threshold", "run", "--data", "there/set").out
+    assert "the 31 that set it" in cli("threshold", "run", "--data", "there/set").out
 
 
 @pytest.mark.learns
