@@ -17,5 +17,5 @@ BACKBONES = [
 ]
 # With a budget, `fit` also tries this one. It was trained without labels, so its strengths are not ConvNeXt's.
 RIVAL = Backbone("dinov2_small", 224, 6.12)
-# Those whose scores were measured to hold in bfloat16; see docs/performance.md.
+# Those whose scores were measured to hold in bfloat16, to within half a point on three public sets.
 ACCURATE_IN_BFLOAT16 = ("convnext_tiny",)

@@ -1,4 +1,4 @@
-# CIFAR-10 in a coffee break on one CPU core; docs/performance.md has its accuracy and cost.
+# CIFAR-10 in a coffee break on one CPU core; `python -m benchmarks fast` measures its accuracy and cost.
 # The ideas are those of Keller Jordan's airbench (arXiv 2404.00498) and his Muon optimizer.
 data: data/cifar10
 model: attention_mini
