@@ -10,7 +10,7 @@ stack = runpy.run_path(str(HERE / "resattn/launch/stack.py"))
 
 setup(
     name="resattn",
-    version="2.1.0",
+    version="2.2.0",
     description="Residual Attention Networks, trained with MXNet Gluon, NVIDIA DALI and BytePS",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

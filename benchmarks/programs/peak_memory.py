@@ -7,7 +7,7 @@ import os
 import sys
 
 if __name__ == "__main__":
-    _, path, *command = sys.argv
+    path, *command = sys.argv[1:]
     _, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
     with open(path, "w") as file:
         file.write(str(usage.ru_maxrss))
