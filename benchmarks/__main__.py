@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Bench
 from resattn.launch import environment
 
-# These need no data set, and take about an hour together.
+# These need no data set.
 USUAL = ("trainer", "predicting", "reading", "exchange", "scaling", "startup", "commands")
 # Each benchmark is a module with a function `run`, by its name.
 MODULES = {
